@@ -1,0 +1,85 @@
+"""Large work arrays: in memory up to a budget, and in mapped temporary files beyond it."""
+
+import math
+import mmap
+import os
+import resource
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.files import require_space
+
+CHUNK_BYTES = 16 << 20
+"""How much of an array a chunked pass handles at a time."""
+
+_held: dict[int, int] = {}  # bytes of each live array that `allocate` put in memory
+
+
+def capacity() -> int:
+    """Bytes that this process may use: the machine's memory, or a lower `ulimit`."""
+    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([machine, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+
+
+def budget() -> int:
+    """Bytes of work arrays kept in memory: `OCGNN_MEMORY_GIB`, else 2 GiB or a third of the capacity."""
+    chosen = os.environ.get("OCGNN_MEMORY_GIB")
+    try:
+        return int(float(chosen) * 2**30) if chosen else min(2 << 30, capacity() // 3)
+    except (ValueError, OverflowError):
+        raise InputError(f"OCGNN_MEMORY_GIB is {chosen!r}; give a number of GiB, such as 8") from None
+
+
+def allocate(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array of zeros. Past the budget it lives in an unnamed file under `TMPDIR`, freed with the array."""
+    shape = shape if isinstance(shape, tuple) else (shape,)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 1 << 16:
+        return np.zeros(shape, dtype)
+    if sum(_held.values()) + size > budget():
+        with tempfile.TemporaryFile() as file:
+            reserve(file, size)
+            return map_file(file, shape, dtype)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    _held[id(pages)] = size
+    weakref.finalize(pages, _held.pop, id(pages))
+    return _over(pages, shape, dtype)
+
+
+def reserve(file: IO[bytes], size: int) -> None:
+    """Give a temporary file its blocks now: a write to a mapping on a full disk would kill the process."""
+    require_space(Path(tempfile.gettempdir()), size)
+    file.truncate(size)
+    if hasattr(os, "posix_fallocate"):  # macOS has none
+        os.posix_fallocate(file.fileno(), 0, size)
+
+
+def map_file(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """A writable array over a whole open file. It outlives the file object."""
+    return _over(mmap.mmap(file.fileno(), 0), shape, dtype)
+
+
+def prefer_huge_pages(pages: mmap.mmap) -> None:
+    """Ask for 2 MiB pages, where the system has them. With 4 KiB pages every gathered row misses the TLB."""
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+
+
+def row_chunks(rows: int, row_bytes: int) -> Iterator[slice]:
+    """Consecutive slices of `range(rows)`, each of about `CHUNK_BYTES`."""
+    step = max(1, CHUNK_BYTES // max(1, row_bytes))
+    return (slice(low, min(low + step, rows)) for low in range(0, rows, step))
+
+
+def _over(pages: mmap.mmap, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    prefer_huge_pages(pages)
+    return np.ndarray(shape, dtype, buffer=pages)
