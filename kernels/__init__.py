@@ -1,0 +1,26 @@
+"""Graph kernels: tensors in, tensors out.
+
+Each op here checks its arguments and hands them to a back end (`backends.py`). What an op computes is
+spelled out in plain torch in `reference.py`, and every back end is tested against that.
+"""
+
+from ocgnn_scale.kernels.aggregation import aggregate, aggregate_distance, attend
+from ocgnn_scale.kernels.backends import BackendError, resolve_backend, use_backend
+from ocgnn_scale.kernels.buckets import histogram
+from ocgnn_scale.kernels.neighbors import Neighbors
+from ocgnn_scale.kernels.sampling import dropout, random_key, relabel, sample_neighbors
+
+__all__ = [
+    "BackendError",
+    "Neighbors",
+    "aggregate",
+    "aggregate_distance",
+    "attend",
+    "dropout",
+    "histogram",
+    "random_key",
+    "relabel",
+    "resolve_backend",
+    "sample_neighbors",
+    "use_backend",
+]

@@ -1,0 +1,122 @@
+"""One layout for sampled tables and whole CSR rows, so that each kernel is written once."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+Reduce = Literal["sum", "mean", "max"]
+
+
+class Neighbors(NamedTuple):
+    """R rows, each a list of source rows: row i is `indices[start[i] : start[i] + count[i]]`.
+
+    With e running over the entries of row i, and u = indices[e], aggregating x gives
+
+        row_scale[i] · reduce_e(weight[e] · column_scale[u] · x[u])  +  loop[i] · x[own[i]]
+
+    An absent factor is 1, an absent `loop` is 0, and reducing no entries gives 0. A row whose `own` is -1
+    is padding, which keeps shapes static: it has no entries and no own term.
+
+    The kernels check no bounds. `from_csr` and `from_edges` do, and the ops keep what they return valid.
+    """
+
+    start: Tensor  # [R] int64
+    count: Tensor  # [R] int32
+    indices: Tensor  # [entries] int32 or int64; the unused places of a sampled table hold -1
+    own: Tensor  # [R] like indices: the source row of the node itself
+    num_sources: int
+    fanout: int | None = None  # where `indices` is a sampled table, its width, which bounds every count
+    weight: Tensor | None = None  # [entries] float32
+    row_scale: Tensor | None = None  # [R] float32
+    column_scale: Tensor | None = None  # [num_sources] float32
+    loop: Tensor | None = None  # [R] float32
+
+    @classmethod
+    def from_csr(
+        cls, indptr: Tensor, indices: Tensor, weight: Tensor | None = None, num_sources: int | None = None
+    ) -> "Neighbors":
+        """The rows of a CSR matrix, which is square unless `num_sources` makes it wider."""
+        if indptr.ndim != 1 or indices.ndim != 1 or not len(indptr):
+            raise ValueError("indptr and indices must be vectors, and indptr holds at least one offset")
+        if not {indptr.dtype, indices.dtype} <= {torch.int32, torch.int64}:
+            raise ValueError(
+                f"indptr and indices must be int32 or int64, not {indptr.dtype}, {indices.dtype}"
+            )
+        indptr, rows = indptr.long().contiguous(), len(indptr) - 1
+        num_sources = rows if num_sources is None else num_sources
+        count = indptr.diff()
+        if indptr[0] < 0 or indptr[-1] > len(indices) or (count < 0).any() or (count >= 2**31).any():
+            raise ValueError(f"indptr must rise within 0..{len(indices)}, by less than 2³¹ a row")
+        if num_sources < rows:
+            raise ValueError(f"the {rows} rows must be among the {num_sources} sources")
+        check_range("indices", indices[indptr[0] : indptr[-1]], 0, num_sources)
+        if weight is not None:
+            if weight.shape != indices.shape or weight.requires_grad:
+                raise ValueError("weight needs one constant value for each of the indices")
+            weight = weight.float().contiguous()
+        own = torch.arange(rows, dtype=indices.dtype, device=indices.device)
+        return cls(indptr[:-1], count.int(), indices.contiguous(), own, num_sources, weight=weight)
+
+    @classmethod
+    def from_edges(cls, edge_index: Tensor, num_nodes: int, weight: Tensor | None = None) -> "Neighbors":
+        """From PyG's [2, E] list of (source, target). Repeats and self loops are kept."""
+        check_range("edge_index", edge_index, 0, num_nodes)
+        source, target = edge_index
+        order = target.argsort(stable=True)
+        indptr = torch.bincount(target + 1, minlength=num_nodes + 1).cumsum(0)
+        return cls.from_csr(indptr, source[order], None if weight is None else weight[order])
+
+    @property
+    def num_rows(self) -> int:
+        return self.own.shape[0]
+
+    def select(self, rows: Tensor | slice) -> "Neighbors":
+        """Some of the rows, sharing `indices`. Row -1 is padding."""
+        count, own = self.count[rows], self.own[rows]
+        if isinstance(rows, Tensor):
+            count, own = count * (rows >= 0), torch.where(rows >= 0, own, -1)
+        return self._replace(start=self.start[rows], count=count, own=own, **self.row_factors(rows))  # type: ignore[arg-type]
+
+    def row_factors(self, rows: Tensor | slice) -> dict[str, Tensor]:
+        """Those of `row_scale` and `loop` that are present, at the given rows."""
+        factors = {"row_scale": self.row_scale, "loop": self.loop}
+        return {name: factor[rows] for name, factor in factors.items() if factor is not None}
+
+    def itself(self) -> "Neighbors":
+        """Rows whose one entry is the node itself: aggregating over them gathers `x[own]`."""
+        start = torch.arange(self.num_rows, device=self.own.device)
+        return Neighbors(start, (self.own >= 0).int(), self.own, self.own, self.num_sources, fanout=1)
+
+    def entries(self) -> tuple[Tensor, Tensor]:
+        """The row of every entry, and its place in `indices`."""
+        count = self.count.long()
+        row = torch.repeat_interleave(count)
+        return row, torch.arange(len(row), device=row.device) + (self.start - count.cumsum(0) + count)[row]
+
+    def to(self, device: torch.device | str) -> "Neighbors":
+        return self._make(part.to(device) if isinstance(part, Tensor) else part for part in self)
+
+
+class Aggregation(NamedTuple):
+    """What back ends are given to compute `z = aggregate(x) @ weight + own[neighbors.own] @ own_weight`."""
+
+    x: Tensor  # [num_sources, F] float32, float16 or bfloat16, contiguous
+    neighbors: Neighbors
+    reduce: Reduce
+    weight: Tensor | None  # [F, D] float32; None leaves the aggregate as it is
+    own: Tensor | None  # [num_sources, G] like x, and often x itself; None exactly when own_weight is
+    own_weight: Tensor | None  # [G, D] float32
+
+    @property
+    def width(self) -> int:
+        """D, the width of z."""
+        return (self.x if self.weight is None else self.weight).shape[1]
+
+
+def check_range(name: str, values: Tensor, low: int, high: int) -> None:
+    """Raise unless every value lies in low..high - 1. On a GPU this waits for the device."""
+    if values.numel():
+        least, most = map(int, values.aminmax())
+        if least < low or most >= high:
+            raise ValueError(f"{name} holds {least if least < low else most}, outside {low}..{high - 1}")

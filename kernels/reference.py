@@ -1,0 +1,138 @@
+"""Every op in plain torch. This is the `torch` back end, and the definition that the others must match."""
+
+import torch
+from torch import Tensor
+
+from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors
+
+# SplitMix64's constants, as int64: torch has no unsigned arithmetic, but wraps around in the same way.
+_GOLDEN, _FIRST, _SECOND = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+
+
+def sample_neighbors(
+    graph: Neighbors, nodes: Tensor, fanout: int, key: Tensor, stream: int
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Counts [R], the table of neighbours [R · fanout] padded with -1, and their weights, padded with 0."""
+    rows = graph.select(nodes)
+    degree, draws = rows.count.long(), _draws(key, stream, nodes, fanout)
+    picks = torch.arange(fanout, device=nodes.device).repeat(len(nodes), 1)
+    for j in range(fanout):  # Floyd: draw from 0..top, and take top itself if that one is taken
+        top = degree - fanout + j
+        pick = (draws[:, j] * (top + 1)) >> 32
+        taken = (picks[:, :j] == pick[:, None]).any(1)
+        picks[:, j] = torch.where(degree > fanout, torch.where(taken, top, pick), j)
+    places = torch.where(picks < degree[:, None], rows.start[:, None] + picks, -1).view(-1)
+    weight = None if graph.weight is None else _take(graph.weight, places, 0)
+    return rows.count.clamp(max=fanout), _take(graph.indices, places, -1), weight
+
+
+def relabel(nodes: Tensor, indices: Tensor, slots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The sources (`nodes`, then the new ones), and the places of `nodes` and of `indices` among them."""
+    sources = torch.cat([nodes, indices[(indices >= 0) & ~torch.isin(indices, nodes)].unique()])
+    known, order = sources.sort(stable=True)
+    own = torch.where(nodes >= 0, torch.arange(len(nodes), device=nodes.device), -1)
+    places = _take(order, torch.where(indices >= 0, torch.searchsorted(known, indices), -1), -1)
+    return sources, own.to(nodes.dtype), places.to(indices.dtype)
+
+
+def aggregate(operands: Aggregation, relu: bool) -> Tensor:
+    x, neighbors, reduce = operands.x, operands.neighbors, operands.reduce
+    row, places = neighbors.entries()
+    messages = _widened(x)[neighbors.indices[places]] * entry_factors(neighbors, reduce, row, places)[:, None]
+    z = messages.new_zeros(neighbors.num_rows, x.shape[1])
+    if reduce == "max":
+        z = (z - torch.inf).scatter_reduce(0, row[:, None].expand_as(messages), messages, "amax")
+        z = torch.where(neighbors.count[:, None] > 0, z, 0)
+    else:
+        z = z.index_add(0, row, messages)
+    return finish(z, operands, relu)
+
+
+def entry_factors(neighbors: Neighbors, reduce: str, row: Tensor, places: Tensor) -> Tensor:
+    """What each of `neighbors.entries()` is multiplied by."""
+    factor = 1 / neighbors.count[row] if reduce == "mean" else torch.ones(len(row), device=row.device)
+    if neighbors.weight is not None:
+        factor = factor * neighbors.weight[places]
+    if neighbors.row_scale is not None:
+        factor = factor * neighbors.row_scale[row]
+    if neighbors.column_scale is not None:
+        factor = factor * neighbors.column_scale[neighbors.indices[places]]
+    return factor
+
+
+def finish(z: Tensor, operands: Aggregation, relu: bool) -> Tensor:
+    """What follows the reduction over neighbours: the loop, the projection, the own term and the ReLU."""
+    x, neighbors, _, weight, own, own_weight = operands
+    if neighbors.loop is not None:
+        z = z + neighbors.loop[:, None] * _own_rows(x, neighbors)
+    if weight is not None:
+        z = z @ weight
+    if own is not None and own_weight is not None:
+        z = z + _own_rows(own, neighbors) @ own_weight
+    return z.relu() if relu else z
+
+
+def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
+    return (aggregate(operands, relu=False) - center).square().sum(1)
+
+
+def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
+    rows, x = neighbors.num_rows, _widened(x)
+    row, places = neighbors.entries()
+    row = torch.cat([row, torch.arange(rows, device=row.device)])  # the node itself is one more entry
+    own = _own_rows(x, neighbors).view(rows, *source.shape)
+    values = torch.cat(
+        [x[neighbors.indices[places]].view(len(places), *source.shape), own]
+    )  # [entries, H, D]
+    logits = torch.nn.functional.leaky_relu((values * source).sum(2) + (own * target).sum(2)[row], 0.2)
+    highest = logits.detach()[len(places) :].scatter_reduce(
+        0, row[:, None].expand_as(logits), logits.detach(), "amax"
+    )
+    share = (logits - highest[row]).exp()
+    share = share / torch.zeros_like(highest).index_add(0, row, share)[row]
+    return torch.zeros_like(own).index_add(0, row, share[:, :, None] * values).flatten(1)
+
+
+def dropout(x: Tensor, nodes: Tensor, rate: float, key: Tensor, stream: int) -> Tensor:
+    kept = _draws(key, stream, nodes, x.shape[1]) >= int(rate * 2**32)
+    return torch.where(kept, x * (1 / (1 - rate)), 0)
+
+
+def histogram(values: Tensor, buckets: int) -> Tensor:
+    bucket = (values.view(torch.int32) >> 16).long()
+    counted = (bucket >= 0) & (bucket < buckets)
+    return bucket.new_zeros(buckets).index_add(0, bucket.clamp(0, buckets - 1), counted.long())
+
+
+def _draws(key: Tensor, stream: int, nodes: Tensor, draws: int) -> Tensor:
+    """[R, draws] random integers below 2³²."""
+    state = _mix(_mix(_mix(key) + stream) ^ nodes.long())
+    return _shift(_mix(state[:, None] + _GOLDEN * torch.arange(1, draws + 1, device=nodes.device)), 32)
+
+
+def _mix(z: Tensor) -> Tensor:
+    z = (z ^ _shift(z, 30)) * _FIRST
+    z = (z ^ _shift(z, 27)) * _SECOND
+    return z ^ _shift(z, 31)
+
+
+def _shift(z: Tensor, bits: int) -> Tensor:
+    """A right shift that brings in zeros, as on an unsigned integer."""
+    return (z >> bits) & (2 ** (64 - bits) - 1)
+
+
+def _take(values: Tensor, places: Tensor, padding: int) -> Tensor:
+    """`values[places]`, with `padding` where the place is -1."""
+    if not len(values):
+        return values.new_full(places.shape, padding)
+    return torch.where(places >= 0, values[places], padding)
+
+
+def _own_rows(x: Tensor, neighbors: Neighbors) -> Tensor:
+    rows = _widened(x)[neighbors.own]
+    return torch.where(neighbors.own[:, None] >= 0, rows, 0).to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _widened(x: Tensor) -> Tensor:
+    """Half-precision rows that take a gradient, as fp32: the gradient too must be summed in fp32."""
+    return x.to(torch.promote_types(x.dtype, torch.float32)) if x.requires_grad else x
