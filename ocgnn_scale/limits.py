@@ -11,3 +11,18 @@ MAX_WIDTH = 8_192
 
 MAX_FANOUT = 1_024
 """Neighbours sampled for a node. Drawing k of them takes k² steps; -1 takes all in linear time."""
+
+MAX_NODE_COLUMNS = 4_096
+"""Columns of a node table. Each is a query of its own, so wider features belong in an array file."""
+
+MAX_EDGE_COLUMNS = 256
+"""Columns of an edge table. Each becomes up to 16 features of every node."""
+
+MAX_LINE_BYTES = 2_000_000
+"""One row of a text table."""
+
+MAX_NODE_CATEGORIES = 64
+"""Values of a node column that get a feature each. Rarer values are not refused: they share one."""
+
+MAX_EDGE_CATEGORIES = 8
+"""Values of an edge column whose share among a node's edges becomes a feature."""
