@@ -26,3 +26,12 @@ MAX_NODE_CATEGORIES = 64
 
 MAX_EDGE_CATEGORIES = 8
 """Values of an edge column whose share among a node's edges becomes a feature."""
+
+MAX_CLASSES = 10_000
+"""Different values in the label column of a table."""
+
+MAX_NODES = 2**31 - 1
+"""Nodes of a graph, so that a neighbour takes four bytes. Edges are counted in 64 bits."""
+
+MAX_UNSEEN_NODES = 10_000_000
+"""Nodes that have no edge, feature row or label, and exist only because a larger id does."""

@@ -1,5 +1,6 @@
 """The graph that everything else works on."""
 
+import operator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.graph.invariants import check_adjacency, check_node_data
+from ocgnn_scale.graph.nodes import locate
+from ocgnn_scale.graph.precision import BFLOAT16 as BFLOAT16
+from ocgnn_scale.graph.precision import widen
+from ocgnn_scale.graph.rows import row_sums
+
 if TYPE_CHECKING:
     import pyarrow as pa
-
-BFLOAT16 = np.dtype(np.uint16)
-"""NumPy has no bfloat16, so features of that type are held as their bits."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,8 +28,8 @@ class Graph:
 
     indptr: NDArray[np.int64]
     """[N + 1] offsets into `indices`."""
-    indices: NDArray[Any]
-    """[E] int32, or int64 where there are more than 2³¹ nodes."""
+    indices: NDArray[np.int32]
+    """[E] int32 neighbours."""
     x: NDArray[Any]
     """[N, F] finite features in C order: float32, float16 or `BFLOAT16`. F may be 0."""
     weights: NDArray[np.float32] | None = None
@@ -44,6 +48,46 @@ class Graph:
     """How table columns became `x`, as JSON. A model keeps it, to read new tables in the same way."""
     notes: tuple[str, ...] = ()
     """What the reader took for what, for the summary."""
+    full_degrees: NDArray[np.int32] | None = None
+    """[N] in a `neighborhood`, the degrees in the graph that it was cut from."""
+    full_strengths: NDArray[np.float32] | None = None
+    """[N] likewise for the strengths, where there are weights."""
+    _checked: tuple[object, ...] = ()  # which adjacency arrays were checked, so that `replace` skips the pass
+
+    def __post_init__(self) -> None:
+        """The kernels check no bounds, so every graph is checked here, however it was made."""
+        adjacency = (self.indptr, self.indices)
+        if not (self._checked and all(map(operator.is_, self._checked, adjacency))):
+            check_adjacency(*adjacency)
+            object.__setattr__(self, "_checked", adjacency)
+        check_node_data(self)
+
+    @staticmethod
+    def from_edges(
+        edge_index: Any,
+        x: Any = None,
+        *,
+        y: Any = None,
+        weights: Any = None,
+        ids: Any = None,
+        num_nodes: int | None = None,
+        directed: bool = False,
+        dtype: str | None = None,
+        origin: str = "Graph.from_edges",
+        **fields: Any,
+    ) -> "Graph":
+        """Build a graph from (source, target) pairs of positions, as [2, E] or [E, 2].
+
+        Self loops are dropped, repeats merged, and edges mirrored unless `directed`. The arguments may come
+        from NumPy, torch or pandas, and are never changed; a float32 `x` is shared and not copied.
+        `dtype` is fp32, fp16 or bf16, `origin` is what errors name, and `fields` are further fields of the
+        graph, such as `splits`.
+        """
+        from ocgnn_scale.graph.arrays import from_arrays
+        from ocgnn_scale.graph.build import build_graph
+
+        raw = from_arrays(origin, edge_index, x, y=y, weights=weights, ids=ids, num_nodes=num_nodes, **fields)
+        return build_graph(raw, directed=directed, dtype=dtype)
 
     @property
     def num_nodes(self) -> int:
@@ -61,7 +105,31 @@ class Graph:
     @cached_property
     def degrees(self) -> NDArray[np.int32]:
         """[N] how many neighbours each node receives from."""
-        return np.diff(self.indptr).astype(np.int32)
+        if self.full_degrees is not None:
+            return self.full_degrees
+        return np.subtract(self.indptr[1:], self.indptr[:-1], out=np.empty(self.num_nodes, np.int32))
+
+    @cached_property
+    def strengths(self) -> NDArray[np.float32]:
+        """[N] the total weight that each node receives; its degree where there are no weights."""
+        if self.weights is None:
+            return self.degrees.astype(np.float32)
+        if self.full_strengths is not None:
+            return self.full_strengths
+        return row_sums(self.indptr, self.weights, np.arange(self.num_nodes))
+
+    def rows(self, positions: NDArray[Any] | slice) -> NDArray[np.float32]:
+        """Features as float32. A slice of float32 features is a view: do not write to it."""
+        return widen(self.x[positions])
+
+    def locate(self, nodes: Any) -> NDArray[np.int64]:
+        """Positions of a boolean mask or of ids, in the order given, with repeats."""
+        return locate(nodes, self.num_nodes, self.ids)
+
+    def names(self, positions: Any) -> NDArray[Any]:
+        """The ids of these positions: `str` objects where the graph has `ids`, else the positions."""
+        positions = locate(positions, self.num_nodes, None)
+        return positions if self.ids is None else np.asarray(self.ids.take(positions))
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes:,}, edges={self.num_edges:,}, features={self.num_features:,})"

@@ -1,0 +1,23 @@
+"""One clear error for a file that a parser gives up on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ocgnn_scale.errors import InputError
+
+
+@contextmanager
+def reading(path: Path | str, remedy: str = "save or download it again") -> Iterator[None]:
+    """Turn whatever a parser raises into an `InputError`. On bad bytes they raise nearly every type."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename or path}: is missing; {remedy}") from None
+    except PermissionError:
+        raise InputError(f"{path}: may not be read; check its permissions") from None
+    except Exception as error:
+        cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:160] or type(error).__name__
+        raise InputError(f"{path}: is cut off, damaged or of another format ({cause}); {remedy}") from error

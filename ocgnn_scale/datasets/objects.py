@@ -1,0 +1,102 @@
+"""Other libraries' graphs, recognised by their methods so that none of those libraries is imported."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ocgnn_scale.datasets.named import from_named
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.arrays import from_arrays
+from ocgnn_scale.graph.build import RawGraph, build_graph
+from ocgnn_scale.graph.nodes import as_numpy
+
+
+def as_graph(obj: Any, *, directed: bool = False) -> Graph:
+    """A PyG `Data`, a `SparseTensor`, a SciPy sparse matrix or a NetworkX graph as a `Graph`.
+
+    A `Graph` is returned as it is. The object is never changed.
+    """
+    if isinstance(obj, Graph):
+        return obj
+    for attribute, read in _READERS.items():
+        if hasattr(type(obj), attribute):
+            return build_graph(read(obj), directed=directed)
+    raise InputError(
+        f"a {type(obj).__name__} is not a graph; give a PyG Data, a SparseTensor, a SciPy sparse matrix, "
+        "a NetworkX graph, or a Graph from Graph.from_edges, load_dataset or load_tables"
+    )
+
+
+def _hetero_data(data: Any) -> RawGraph:
+    raise InputError(
+        "a HeteroData has several kinds of node; pass data.to_homogeneous(), or one kind's graph"
+    )
+
+
+def _pyg_data(data: Any) -> RawGraph:
+    arrays = data.to_dict()
+    if "edge_index" not in arrays and "adj_t" in arrays:
+        arrays |= _transposed(arrays["adj_t"])
+    if hasattr(arrays.get("x"), "coo"):
+        arrays["x"] = arrays["x"].to_dense()
+    return from_named(arrays, "the PyG Data", arrays.get("num_nodes"))
+
+
+def _sparse_tensor(adj_t: Any) -> RawGraph:
+    arrays = _transposed(adj_t)
+    return from_named(arrays, "the SparseTensor", arrays["num_nodes"])
+
+
+def _transposed(adj_t: Any) -> dict[str, Any]:
+    """The edges of PyG's `adj_t`, a SparseTensor or a sparse torch tensor, whose rows are the targets."""
+    if hasattr(adj_t, "coo"):
+        target, source, weights = adj_t.coo()
+    else:
+        entries = adj_t.detach().to_sparse_coo().coalesce()
+        (target, source), weights = entries.indices(), entries.values()
+    if adj_t.size(0) != adj_t.size(1):
+        raise InputError(f"the adjacency matrix is {adj_t.size(0):,} by {adj_t.size(1):,}; give a square one")
+    edges = np.stack([as_numpy(source, "the edges"), as_numpy(target, "the edges")])
+    if weights is not None and (weights.dim() > 1 or (weights == 1).all()):  # edge features are not weights
+        weights = None
+    return {"edge_index": edges, "edge_weight": weights, "num_nodes": adj_t.size(0)}
+
+
+def _scipy(matrix: Any) -> RawGraph:
+    return from_named({"adjacency": matrix}, "the sparse matrix")
+
+
+def _networkx(graph: Any) -> RawGraph:
+    """Nodes become ids. The node attributes `x` and `y` and the edge attribute `weight` are read."""
+    origin = "the NetworkX graph"
+    position = {node: number for number, node in enumerate(graph)}
+    links = list(graph.edges(data="weight"))
+    if not graph.is_directed():  # one order a pair, so that the weights of parallel edges add up
+        links = [(u, v, w) if position[u] < position[v] else (v, u, w) for u, v, w in links]
+        links += [(v, u, w) for u, v, w in links]
+    edges = np.array([[position[link[end]] for link in links] for end in (0, 1)], np.int64)
+    weighted = any(weight is not None for *_, weight in links)
+    x, y = ([value for _, value in graph.nodes(data=key)] for key in ("x", "y"))
+    if 0 < sum(row is None for row in x) < len(x):
+        bare = next(node for node, row in graph.nodes(data="x") if row is None)
+        raise InputError(f"{origin}: node {bare!r} has no attribute x; give features to all nodes or to none")
+    return from_arrays(
+        origin,
+        edges,
+        x if x and x[0] is not None else None,
+        y=y if any(label is not None for label in y) else None,
+        weights=[1 if weight is None else weight for *_, weight in links] if weighted else None,
+        ids=None if all(node == number for node, number in position.items()) else list(map(str, graph)),
+        num_nodes=len(position),
+    )
+
+
+_READERS: dict[str, Callable[[Any], RawGraph]] = {
+    "to_homogeneous": _hetero_data,
+    "edge_index": _pyg_data,
+    "coo": _sparse_tensor,
+    "tocoo": _scipy,
+    "is_multigraph": _networkx,
+}

@@ -1,0 +1,221 @@
+"""A graph on disk: a folder of `.npy` files, which are mapped and never loaded, and a JSON manifest."""
+
+import json
+import math
+import mmap
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgnn_scale import files, memory, progress
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.build import RawGraph, build_graph, row_slices
+from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.precision import dtype_named, narrow
+
+FORMAT = "ocgnn-scale store"
+VERSION = 1
+MANIFEST = "store.json"
+
+_ARRAYS = ("indptr", "indices", "x", "weights", "y", "full_degrees", "full_strengths")
+_TEXTS = ("feature_names", "class_names", "notes")
+_IDS = "ids.arrow"
+
+
+def is_store(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def save_store(graph: Graph, path: str | os.PathLike[str], *, dtype: str | None = None) -> None:
+    """Write `graph` at `path`, whole or not at all, with its features as fp32, fp16 or bf16.
+
+    An earlier store there is replaced. Anything else is left alone, and is an error.
+    """
+    held = graph.x.dtype if dtype is None else dtype_named(dtype)
+    with locked(Path(path)), _replacing(Path(path)) as folder:
+        others = sum(array.nbytes for name, array in _arrays(graph).items() if name != "x")
+        files.require_space(Path(path), others + graph.x.size * held.itemsize)
+        if dtype is not None and held != graph.x.dtype:
+            rows = (narrow(graph.rows(chunk), dtype, str(path), chunk.start) for chunk in row_slices(graph.x))
+            _write_array(folder / "x.npy", rows, graph.x.shape, held)
+        _write_graph(graph, folder)
+
+
+def build_store(
+    read: Callable[[], RawGraph], path: Path, *, directed: bool, dtype: str | None, reuse: bool = False
+) -> Graph:
+    """Build a reader's graph as a store, and open it. The features stream straight into their file.
+
+    With `reuse`, a store that is there is opened instead, so that of several processes one does the work.
+    """
+    if not (reuse and is_store(path)):
+        with locked(path):
+            if not (reuse and is_store(path)):
+                with _replacing(path) as folder:
+                    collect = partial(_collect, folder / "x.npy", path)
+                    graph = build_graph(read(), directed=directed, dtype=dtype, collect=collect)
+                    others = (array.nbytes for name, array in _arrays(graph).items() if name != "x")
+                    files.require_space(path, sum(others))
+                    _write_graph(graph, folder)
+    return open_store(path)
+
+
+def open_store(path: str | os.PathLike[str]) -> Graph:
+    """Map a store, read-only. Processes that open the same store share its memory."""
+    path = Path(path)
+    if not is_store(path):
+        raise InputError(f"{path}: is not a store, as it has no {MANIFEST}; make one with `prepare`")
+    folder = os.open(path, os.O_RDONLY)  # all files come from this folder, even if it is being replaced
+    try:
+        manifest = json.loads(_map(MANIFEST, folder).read())
+        if manifest["format"] != FORMAT:
+            raise ValueError(f"{MANIFEST} belongs to another program")
+        if manifest["version"] <= VERSION:
+            return _read_graph(manifest, folder)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: the store is damaged ({error}); delete it and prepare it again") from None
+    finally:
+        os.close(folder)
+    raise InputError(
+        f"{path}: the store has format version {manifest['version']}, and this ocgnn-scale reads up to "
+        f"{VERSION}; upgrade ocgnn-scale, or prepare the store again"
+    )
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Be the only process that writes `path`, waiting as long as it takes. A killed holder frees the lock."""
+    from filelock import FileLock, Timeout
+
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        progress.say(f"Waiting for another process that is writing {path}")
+        lock.acquire()
+    try:
+        files.remove_partials(path)
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """An empty folder that becomes `path`. The caller holds the lock."""
+    path = path.resolve()
+    if path.exists() and not (path.is_dir() and {file.name for file in path.iterdir()} <= _our_files(path)):
+        raise InputError(f"{path}: exists and holds something other than a store; choose another name")
+    with files.atomic(path) as folder:
+        folder.mkdir()
+        yield folder
+        if path.exists():  # under this name, the next writer clears it away if we are killed
+            path.rename(path.with_name(f".partial-old-{path.name}"))
+    files.remove_partials(path)
+
+
+def _our_files(path: Path) -> set[str]:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        names = {MANIFEST, _IDS, *(f"{name}.npy" for name in manifest["arrays"])}
+        return names if manifest["format"] == FORMAT else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
+
+
+def _arrays(graph: Graph) -> dict[str, NDArray[Any]]:
+    arrays = {name: array for name in _ARRAYS if (array := getattr(graph, name)) is not None}
+    return arrays | {f"split-{number}": nodes for number, nodes in enumerate(graph.splits.values())}
+
+
+def _write_graph(graph: Graph, folder: Path) -> None:
+    """Write whatever of `graph` is not yet in `folder`."""
+    arrays = _arrays(graph)
+    for name, array in arrays.items():
+        if not (file := folder / f"{name}.npy").exists():
+            chunks = (array[rows] for rows in memory.row_chunks(len(array), array[:1].nbytes))
+            _write_array(file, chunks, array.shape, array.dtype)
+    if graph.ids is not None:
+        import pyarrow as pa
+
+        batch = pa.record_batch({"id": graph.ids})
+        with (folder / _IDS).open("wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write(batch)
+    manifest = {"format": FORMAT, "version": VERSION, "arrays": list(arrays), "splits": list(graph.splits)}
+    manifest |= {"ids": graph.ids is not None, "directed": bool(graph.directed), "encoding": graph.encoding}
+    manifest |= {name: getattr(graph, name) for name in _TEXTS}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _write_array(
+    path: Path, chunks: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> None:
+    # Plain writes, because on a full disk they raise, where a write to a mapping kills the process.
+    with path.open("wb") as file:
+        header = {"descr": dtype.str, "fortran_order": False, "shape": tuple(map(int, shape))}
+        np.lib.format.write_array_header_1_0(file, header)  # padded, so that the data is 64-byte aligned
+        for chunk in chunks:
+            file.write(chunk.reshape(-1).data)
+
+
+def _collect(
+    file: Path, store: Path, chunks: Iterable[NDArray[Any]], shape: tuple[int, int], dtype: np.dtype[Any]
+) -> NDArray[Any]:
+    files.require_space(store, math.prod(shape) * dtype.itemsize)
+    _write_array(file, chunks, shape, dtype)
+    return _map_array(str(file), None)
+
+
+def _read_graph(manifest: dict[str, Any], folder: int) -> Graph:
+    def array(name: str) -> NDArray[Any]:
+        return _map_array(f"{name}.npy", folder)
+
+    fields: dict[str, Any] = {name: array(name) for name in _ARRAYS if name in manifest["arrays"]}
+    fields |= {name: None if manifest[name] is None else tuple(manifest[name]) for name in _TEXTS}
+    if manifest["ids"]:
+        import pyarrow as pa
+
+        try:
+            fields["ids"] = pa.ipc.open_file(pa.py_buffer(_map(_IDS, folder))).get_batch(0)["id"]
+            fields["ids"].validate(full=True)
+        except (pa.ArrowException, OSError):
+            raise ValueError(f"{_IDS} cannot be read") from None
+    splits = {name: array(f"split-{number}") for number, name in enumerate(manifest["splits"])}
+    return Graph(**fields, splits=splits, directed=manifest["directed"], encoding=manifest["encoding"])
+
+
+def _map(name: str, folder: int | None) -> mmap.mmap:
+    with open(name, "rb", opener=partial(os.open, dir_fd=folder)) as file:
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    memory.prefer_huge_pages(pages)
+    return pages
+
+
+def _map_array(name: str, folder: int | None) -> NDArray[Any]:
+    pages = _map(name, folder)
+    shape, fortran_order, dtype = read_header(pages)
+    if fortran_order or len(pages) != pages.tell() + math.prod(shape) * dtype.itemsize:
+        raise ValueError(f"{name} has the wrong length")
+    return np.ndarray(shape, dtype, buffer=pages, offset=pages.tell())
+
+
+def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, Fortran order and type of the `.npy` data that follows. A bad header is a ValueError."""
+    try:
+        major, _ = np.lib.format.read_magic(file)
+        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read(file)
+    except (SyntaxError, TokenError, TypeError):  # NumPy parses the header as a Python literal
+        raise ValueError("an array's header cannot be parsed") from None
+    if dtype.hasobject or min(shape, default=0) < 0:
+        raise ValueError("an array holds pickled objects, which could run code, or has a negative size")
+    return shape, fortran_order, dtype
