@@ -1,0 +1,127 @@
+"""From measures to features. An encoder is fitted once, saved with the model, and applied to every export."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgnn_scale import memory
+from ocgnn_scale.datasets.tables.measures import GAP, Measure
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.limits import MAX_FEATURES
+
+_HEAVY = 20  # 99.9th percentile over median of |x − median|: 5 for a normal law, 35 for a log-normal one
+_FIT_NODES = 200_000
+_FAR = 1e4  # standard deviations; the square of this is still safe in float32
+
+
+@dataclass(frozen=True)
+class Number:
+    """(t(x) − centre) / spread, where t(x) is asinh(x / unit) for a heavy tail, and else x.
+
+    asinh is a logarithm that also takes zero and negative values. A column within [−1, 1] stays as it is.
+    """
+
+    name: str
+    fill: float
+    """The median, which stands in for a missing value."""
+    marks_gaps: bool
+    """Whether a second feature says that the cell was empty."""
+    unit: float = 0.0
+    centre: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def fit(cls, measure: Measure) -> Self:
+        marks_gaps = bool((measure.values == GAP).any())
+        values = _rounded(measure.values[np.isfinite(measure.values)])
+        if not len(values):
+            return cls(measure.name, 0.0, marks_gaps)
+        values.sort()
+        values = values[np.linspace(0, len(values) - 1, min(len(values), _FIT_NODES)).astype(np.int64)]
+        median = float(np.median(values))
+        if np.abs(values).max() <= 1:
+            return cls(measure.name, median, marks_gaps)
+        unit, deviations = 0.0, np.abs(values[values != median] - median)
+        if len(deviations) and np.quantile(deviations, 0.999) > _HEAVY * np.median(deviations):
+            unit = float(np.quantile(np.abs(values[values != 0]), 0.1))
+            values = np.arcsinh(values / unit)
+        spread = float(values.std()) if len(deviations) else 0.0
+        return cls(measure.name, median, marks_gaps, unit, float(values.mean()), spread or 1.0)
+
+    @property
+    def features(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"][: 1 + self.marks_gaps]
+
+    def apply(self, values: NDArray[np.float64]) -> NDArray[Any]:
+        """[features, nodes]"""
+        filled = _rounded(np.where(np.isfinite(values), values, self.fill))
+        scaled = ((np.arcsinh(filled / self.unit) if self.unit else filled) - self.centre) / self.spread
+        return np.stack([scaled.clip(-_FAR, _FAR), values == GAP][: 1 + self.marks_gaps])
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """A feature for each category, for all rarer values, and for an empty cell, if training saw one.
+
+    A case that training never saw gets each feature's mean, so that it is not anomalous for that alone.
+    """
+
+    name: str
+    categories: Sequence[str]
+    shares: Sequence[float]
+    """Of each category, then of the rarer values, then of empty cells."""
+
+    @classmethod
+    def fit(cls, measure: Measure) -> Self:
+        cases = len(measure.categories) + 2
+        counts = np.bincount(_cases(measure.values, cases), minlength=cases + 1)[:cases]
+        return cls(measure.name, list(measure.categories), (counts / counts.sum()).tolist())
+
+    @property
+    def features(self) -> list[str]:
+        cases = [*(f"= {category}" for category in self.categories), "is a rare value", "is missing"]
+        return [f"{self.name} {case}" for case, share in zip(cases, self.shares, strict=True) if share]
+
+    def apply(self, values: NDArray[np.float64]) -> NDArray[Any]:
+        """[features, nodes]"""
+        shares = np.array([*self.shares, 0.0], np.float32)
+        seen = shares > 0
+        table = np.where(seen, np.eye(len(shares), dtype=np.float32), shares[:, None])[seen]
+        return table[:, _cases(values, len(self.shares))]
+
+
+Encoder = Number | OneHot
+
+
+def fit(measure: Measure) -> Encoder:
+    return OneHot.fit(measure) if measure.categories else Number.fit(measure)
+
+
+def encode(encoders: Sequence[Encoder], measures: Sequence[Measure], count: int) -> NDArray[np.float32]:
+    """The [count, features] matrix."""
+    width = sum(len(encoder.features) for encoder in encoders)
+    if width > MAX_FEATURES:
+        raise InputError(
+            f"the tables' columns and categories make {width:,} features, and the limit is {MAX_FEATURES:,}; "
+            "leave some out with --ignore-column"
+        )
+    x = memory.allocate((count, width), np.float32)
+    for rows in memory.row_chunks(count if width else 0, 4 * width):
+        parts = [e.apply(measure.values[rows]) for e, measure in zip(encoders, measures, strict=True)]
+        x[rows] = np.concatenate(parts, dtype=np.float32).T
+    return x
+
+
+def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Values to 36 bits, which hides the order in which a sum was taken, in a range safe to square."""
+    mantissa, exponent = np.frexp(np.where(np.abs(values) < 1e-100, 0, values.clip(-1e100, 1e100)))
+    rounded: NDArray[np.float64] = np.ldexp(np.rint(mantissa * 2.0**36), exponent - 36)
+    return rounded
+
+
+def _cases(values: NDArray[np.float64], cases: int) -> NDArray[np.int64]:
+    """Positions among the categories, with `cases` − 1 for an empty cell and `cases` for no row."""
+    return np.nan_to_num(values, nan=cases, posinf=cases - 1).astype(np.int64)
