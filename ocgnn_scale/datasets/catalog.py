@@ -1,10 +1,12 @@
 """What a `--dataset` stands for: a name, a file in one of the field's formats, a folder or a store."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from ocgnn_scale import files
@@ -18,7 +20,10 @@ from ocgnn_scale.graph.store import build_store, is_store
 Location = str | os.PathLike[str]
 
 # The ending of a file's name, and the module whose `read(path)` gives a RawGraph.
-FORMATS = {".npz": "npz", ".mat": "mat", ".pt": "pygod", ".pt.zip": "pygod"}
+FORMATS = {".npz": "npz", ".mat": "mat", ".pt": "pygod", ".pt.zip": "pygod", ".graph": "planetoid"}
+PLANETOID = ("cora", "citeseer", "pubmed")
+OGB = ("ogbn-arxiv", "ogbn-products", "ogbn-papers100M", "ogbn-proteins", "ogbn-mag")
+_OGB_MARKERS = ("num-node-list.csv.gz", "num-node-dict.csv.gz", "data.npz")
 
 
 class _Source(NamedTuple):
@@ -80,15 +85,51 @@ def _open(store: Path, directed: bool) -> Graph:
 
 
 def _find(name: str, data_dir: Path) -> _Source:
-    if name == "demo":
+    """Readers are imported here, one at a time, since each brings its own libraries."""
+    path, key = Path(name).expanduser(), name.lower()
+    if key == "demo":
         return _Source(generated.demo)
-    if name.startswith("synthetic:"):
-        size = generated.parse_size(name)
-        files.require_space(data_dir, 0)
-        label = "-".join(map(str, size))
-        return _Source(partial(generated.synthetic, size), f"synthetic-v{generated.VERSION}-{label}")
-    path = Path(name)
+    if key.startswith("synthetic:"):
+        size = generated.parse_size(key)
+        label = "-".join(map(str, (f"synthetic-v{generated.VERSION}", *size)))
+        return _Source(partial(_synthetic, size, data_dir), label)
+    if (graph_file := _planetoid_file(path)) is not None:
+        return _Source(partial(_reader("planetoid").read, graph_file))
+    if any((path / "raw" / marker).exists() for marker in _OGB_MARKERS):
+        return _Source(lambda: _reader("ogb").read(path), f"{path.resolve().name}-{_fingerprint(path)}")
+    if key in PLANETOID:
+        return _Source(partial(_reader("planetoid").read_named, key, data_dir))
+    if known := {known.lower(): known for known in OGB}.get(key):
+        return _Source(lambda: _reader("ogb").read_named(known, data_dir), known)
     for ending, module in FORMATS.items():
-        if path.name.lower().endswith(ending):
-            return _Source(partial(import_module(f"ocgnn_scale.datasets.{module}").read, path))
-    raise InputError(f"{name}: is not a data set")
+        if key.endswith(ending) and path.is_file():
+            return _Source(partial(_reader(module).read, path))
+    if path.is_dir():
+        raise InputError(f"{name}: is not a store, an OGB folder or a folder of Planetoid's files")
+    if path.exists():
+        raise InputError(f"{name}: is not a {', '.join(FORMATS)} file; give a table of edges with --edges")
+    names = ", ".join(["demo", *PLANETOID, *OGB, "synthetic:NODES,EDGES,FEATURES"])
+    raise InputError(f"{name}: there is no such file or data set; give a path, or one of {names}")
+
+
+def _reader(module: str) -> ModuleType:
+    return import_module(f"ocgnn_scale.datasets.{module}")
+
+
+def _synthetic(size: generated.Size, folder: Path) -> RawGraph:
+    files.require_space(folder, 8 * size.edges + size.nodes * (12 + 2 * size.features))  # at the least
+    return generated.synthetic(size)
+
+
+def _planetoid_file(folder: Path) -> Path | None:
+    found = sorted([*folder.glob("ind.*.graph"), *folder.glob("raw/ind.*.graph")])  # PyG keeps them in raw/
+    if len(found) > 1:
+        raise InputError(f"{folder}: holds several of Planetoid's graphs; name one, such as {found[0]}")
+    return found[0] if found else None
+
+
+def _fingerprint(folder: Path) -> str:
+    """Changes whenever a file of an OGB folder does, so that a stale store is never used."""
+    found = sorted(path for part in ("raw", "split") for path in (folder.resolve() / part).rglob("*.*"))
+    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in found]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]

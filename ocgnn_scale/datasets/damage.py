@@ -7,6 +7,10 @@ from pathlib import Path
 from ocgnn_scale.errors import InputError
 
 
+class DamagedError(InputError):
+    """The bytes of a file are not what its format allows."""
+
+
 @contextmanager
 def reading(path: Path | str, remedy: str = "save or download it again") -> Iterator[None]:
     """Turn whatever a parser raises into an `InputError`. On bad bytes they raise nearly every type."""
@@ -20,4 +24,4 @@ def reading(path: Path | str, remedy: str = "save or download it again") -> Iter
         raise InputError(f"{path}: may not be read; check its permissions") from None
     except Exception as error:
         cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:160] or type(error).__name__
-        raise InputError(f"{path}: is cut off, damaged or of another format ({cause}); {remedy}") from error
+        raise DamagedError(f"{path}: is cut off, damaged or of another format ({cause}); {remedy}") from error

@@ -77,3 +77,14 @@ def matrix_edges(matrix: Any, origin: str) -> tuple[Any, Any, int]:
         edges, weights = np.stack([entries.row[stored], entries.col[stored]]), entries.data[stored]
     check_unseen(matrix.shape[0], len(weights), origin)
     return edges, None if (weights == 1).all() else weights, matrix.shape[0]
+
+
+def checked_csr(data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    """A SciPy matrix from parts read from a file. SciPy's own loops trust them, so check them first."""
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((data, indices, indptr), shape=tuple(shape))
+    if (np.diff(matrix.indptr) < 0).any():  # check_format skips this where the last offset is not positive
+        raise ValueError("the offsets of a sparse matrix fall")
+    matrix.check_format(full_check=True)
+    return matrix

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ocgnn_scale import memory
 from ocgnn_scale.datasets.damage import reading
-from ocgnn_scale.datasets.named import from_named
+from ocgnn_scale.datasets.named import checked_csr, from_named
 from ocgnn_scale.graph.arrays import StreamedArray
 from ocgnn_scale.graph.build import RawGraph
 from ocgnn_scale.graph.store import read_header
@@ -43,14 +43,8 @@ class Archive(Mapping[str, Any]):
             if name not in self._matrices:
                 member = Member(self._zip, f"{name}.npy")
                 return member if member.streams else np.asarray(member)
-            from scipy.sparse import csr_array
-
-            *parts, shape = (
-                np.asarray(self[f"{name}_{part}"]) for part in ("data", "indices", "indptr", "shape")
-            )
-            matrix = csr_array(tuple(parts), shape=tuple(shape))
-            matrix.check_format(full_check=True)
-            return matrix
+            parts = ("data", "indices", "indptr", "shape")
+            return checked_csr(*(np.asarray(self[f"{name}_{part}"]) for part in parts))
 
 
 class Member(StreamedArray):

@@ -31,6 +31,8 @@ class RawGraph:
     """[N, F] real numbers, as one array or as consecutive chunks of rows."""
     fields: dict[str, Any] = field(default_factory=dict)
     """The other fields of the `Graph`, such as `y` and `splits`."""
+    undirected: bool = False
+    """The source lists each pair once, in no particular direction, so edges are mirrored in any case."""
 
 
 def in_memory(chunks: Iterable[NDArray[Any]], shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -48,6 +50,7 @@ def build_graph(
     """Check `raw` and build it in bounded memory. Features are held as `dtype`, by default fp32."""
     if not 0 < raw.num_nodes <= MAX_NODES:
         raise InputError(f"{raw.origin}: has {raw.num_nodes:,} nodes; a graph needs 1 to {MAX_NODES:,}")
+    directed = directed and not raw.undirected
     x = _features(raw, dtype or "fp32", collect)
     indptr, indices, weights = build_csr(raw.edges, raw.num_nodes, directed=directed, origin=raw.origin)
     return Graph(indptr, indices, x, weights, directed=directed, **raw.fields)

@@ -78,7 +78,7 @@ def _pieces(chunks: Iterable[EdgeChunk]) -> Iterator[tuple[int, EdgeChunk]]:
 
 def _sorted_run(piece: tuple[int, EdgeChunk], num_nodes: int, directed: bool, origin: str) -> _Run:
     first, (source, target, weights) = piece
-    source, target = (_checked_nodes(ends, num_nodes, origin, first) for ends in (source, target))
+    source, target = (checked_nodes(ends, num_nodes, origin, first) for ends in (source, target))
     weights = None if weights is None else _checked_weights(weights, origin, first)
     if not (proper := source != target).all():
         source, target, weights = source[proper], target[proper], None if weights is None else weights[proper]
@@ -89,7 +89,8 @@ def _sorted_run(piece: tuple[int, EdgeChunk], num_nodes: int, directed: bool, or
     return _without_repeats(keys, weights)
 
 
-def _checked_nodes(ends: NDArray[Any], num_nodes: int, origin: str, first: int) -> NDArray[np.int64]:
+def checked_nodes(ends: NDArray[Any], num_nodes: int, origin: str, first: int) -> NDArray[np.int64]:
+    """One end of some edges, as int64. `first` is the number of the first edge, for the error."""
     whole = ends.dtype.kind in "iu" or (ends == np.floor(ends)).all()
     if not (whole and ends.min().item() >= 0 and ends.max().item() < num_nodes):
         at = np.argmin((ends >= 0) & (ends < np.float64(num_nodes)) & (ends == np.floor(ends)))

@@ -1,0 +1,106 @@
+"""Downloads that resume, and archives that unpack only where they should. Nothing here ever prompts."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from http import HTTPStatus
+from http.client import HTTPException
+from pathlib import Path, PurePosixPath
+from ssl import SSLError
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
+
+from ocgnn_scale import files, progress
+from ocgnn_scale.datasets.damage import DamagedError, reading
+from ocgnn_scale.errors import InputError
+
+_BLOCK = 1 << 20
+_SILENCE = 30  # seconds without a byte after which a connection counts as lost
+_ATTEMPTS = 3  # in a row that get no further
+
+
+def download(url: str, path: Path) -> None:
+    """Fetch `url` to `path`, going on from where an earlier attempt stopped. The caller holds a lock.
+
+    `OCGNN_MIRROR` replaces all of the address but the file's name.
+    """
+    if mirror := os.environ.get("OCGNN_MIRROR"):
+        url = f"{mirror.rstrip('/')}/{url.rpartition('/')[2]}"
+    part = path.with_name(f"{path.name}.part")
+    furthest, failures = _size(part), 0
+    while True:
+        try:
+            _fetch_rest(url, part)
+            part.replace(path)
+            return
+        except InputError:
+            raise
+        except (URLError, HTTPException, ConnectionError, TimeoutError, SSLError, ValueError) as error:
+            failures = 0 if _size(part) > furthest else failures + 1
+            furthest = max(furthest, _size(part))
+            if failures == _ATTEMPTS or not furthest:
+                raise InputError(
+                    f"cannot download {url} ({getattr(error, 'reason', error)}); "
+                    f"try again, or fetch it another way and put it at {path}"
+                ) from None
+
+
+def unpack(archive: Path, folder: Path, remedy: str) -> None:
+    """Make `folder` from the one folder in a zip archive, whole or not at all. The caller holds a lock."""
+    with reading(archive, remedy):
+        source = zipfile.ZipFile(archive)
+    with source, files.atomic(folder) as target:
+        members = [member for member in source.infolist() if not member.is_dir()]
+        if not members:
+            raise DamagedError(f"{archive}: holds no files; {remedy}")
+        size = sum(member.file_size for member in members)
+        files.require_space(folder, size)
+        with progress.bar(f"Unpacking {archive.name}", size) as advance:
+            for member in members:
+                name = PurePosixPath(member.filename)
+                if name.is_absolute() or ".." in name.parts or not name.parts:
+                    raise DamagedError(
+                        f"{archive}: holds {member.filename!r}, outside its own folder; {remedy}"
+                    )
+                file = target.joinpath(*name.parts[1:] or name.parts)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with file.open("wb") as sink:  # always a plain file, even where the archive says link
+                    for block in _blocks(source, member, remedy):
+                        advance(sink.write(block))
+
+
+def _blocks(source: zipfile.ZipFile, member: zipfile.ZipInfo, remedy: str) -> Iterator[bytes]:
+    """A generator, so that a full disk while writing is not blamed on the archive."""
+    with reading(str(source.filename), remedy), source.open(member) as file:
+        while block := file.read(_BLOCK):
+            yield block
+
+
+def _fetch_rest(url: str, part: Path) -> None:
+    have = _size(part)
+    try:
+        response = urlopen(
+            Request(url, headers={"Range": f"bytes={have}-"} if have else {}), timeout=_SILENCE
+        )
+    except HTTPError as error:
+        if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # the part is not of this file
+            part.unlink(missing_ok=True)
+        error.close()
+        raise
+    with response:
+        resumed = response.status == HTTPStatus.PARTIAL_CONTENT
+        coming = int(response.headers.get("Content-Length", 0))
+        files.require_space(part, coming)
+        with (
+            part.open("ab" if resumed else "wb") as file,
+            progress.bar(f"Downloading {part.stem}", coming or None) as advance,
+        ):
+            while block := response.read(_BLOCK):
+                coming -= file.write(block)
+                advance(len(block))
+    if coming > 0:
+        raise ConnectionError("the connection closed early")
+
+
+def _size(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
