@@ -109,7 +109,7 @@ def test_writing_csv_imports_neither_pandas_nor_duckdb(tmp_path):
 import sys, numpy as np
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.report.results import write_scores
-graph = Graph(np.zeros(3, int), np.zeros(0, int), np.zeros((2, 0)))
+graph = Graph(np.zeros(3, int), np.zeros(0, "i"), np.zeros((2, 0), "f"))
 write_scores(sys.argv[1], graph, {"score": np.ones(2, "f"), "flagged": np.ones(2, bool)})
 assert not {"pandas", "duckdb"} & set(sys.modules)
 """

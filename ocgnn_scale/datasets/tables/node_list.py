@@ -50,8 +50,10 @@ def _id_column(header: Sequence[str], keys: Sequence[str]) -> int | None:
 def _table_ids(content: str, path: Path, graph: Graph, keys: Sequence[str]) -> list[str]:
     """The cells under the header of the id column, or else those of the first column."""
     separator = text.find_separator(content[: 1 << 20], path)
-    separator = "\t" if separator == text.SPACES else separator  # an id may hold spaces
+    separator = "\x1f" if separator == text.SPACES else separator  # whole lines: an id may hold spaces
     rows = [row.cells for row in text.split_rows(content, separator, path) if not text.is_comment(row)]
+    if len(rows) == 1 and _id_column(rows[0], keys) is None:  # a list on one line
+        return [cell for cell in rows[0] if cell]
     column = 0
     for at, row in enumerate(rows[:_TITLE_ROWS]):
         if (found := _id_column(row, keys)) is not None:

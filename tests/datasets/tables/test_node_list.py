@@ -20,7 +20,8 @@ def test_a_plain_list_keeps_its_order_its_repeats_and_every_character(save):
 
 
 @pytest.mark.parametrize(
-    "text", ["4\n2\n", "# known good\n4\n\n2\n", "Node ID\r\n4\r\n2\r\n", "4,a\n2,b\n", "a;node\nx;4\ny;2"]
+    "text",
+    ["4\n2\n", "4, 2", "# known good\n4\n\n2\n", "Node ID\r\n4\r\n2\r\n", "4,a\n2,b\n", "a;node\nx;4\ny;2"],
 )
 def test_nodes_of_a_graph_without_ids_are_positions(text, save):
     assert read_nodes(save("n.csv", text), NUMBERED).tolist() == [4, 2]
