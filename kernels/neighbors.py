@@ -85,8 +85,13 @@ class Neighbors(NamedTuple):
 
     def itself(self) -> "Neighbors":
         """Rows whose one entry is the node itself: aggregating over them gathers `x[own]`."""
-        start = torch.arange(self.num_rows, device=self.own.device)
-        return Neighbors(start, (self.own >= 0).int(), self.own, self.own, self.num_sources, fanout=1)
+        return self.gathering(self.own, self.num_sources)
+
+    @classmethod
+    def gathering(cls, rows: Tensor, num_sources: int) -> "Neighbors":
+        """Row i has the one entry `rows[i]`, or is padding where that is -1. The rows are not checked."""
+        start = torch.arange(rows.shape[0], device=rows.device)
+        return cls(start, (rows >= 0).int(), rows, rows, num_sources, fanout=1)
 
     def entries(self) -> tuple[Tensor, Tensor]:
         """The row of every entry, and its place in `indices`."""

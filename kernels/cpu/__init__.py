@@ -1,0 +1,8 @@
+"""The Numba back end: threaded, vectorised and prefetching."""
+
+from ocgnn_scale.kernels.cpu.aggregation import aggregate, aggregate_distance
+from ocgnn_scale.kernels.cpu.attention import attend
+from ocgnn_scale.kernels.cpu.counting import histogram, relabel
+from ocgnn_scale.kernels.cpu.sampling import dropout, sample_neighbors
+
+__all__ = ["aggregate", "aggregate_distance", "attend", "dropout", "histogram", "relabel", "sample_neighbors"]

@@ -1,0 +1,108 @@
+"""Between torch and Numba: compiling, threads, and tensors as plain arrays."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ocgnn_scale.kernels.neighbors import Neighbors
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ABSENT = np.empty(0, np.float32)
+"""Stands for a factor that is not there. None would be another type, and so another compilation."""
+
+_THREAD_WORK = 1 << 17  # values moved, below which a thread is not worth waking
+
+# Fused multiply-adds and reordered sums are welcome. Assuming that there is no NaN would hide divergence.
+_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# OpenMP first: torch uses it too, and two pools of threads would spin against each other.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+
+
+def compiled(function: Function, parallel: bool = False) -> Function:
+    """A kernel that Python calls. It is kept on disk, where some folder is writable."""
+    jit = partial(numba.njit, nogil=True, parallel=parallel, **_OPTIONS)
+    try:
+        return cast(Function, jit(cache=True)(function))
+    except RuntimeError:
+        return cast(Function, jit()(function))
+
+
+def threaded(function: Function) -> Function:
+    """A kernel whose `prange` runs on several threads."""
+    return compiled(function, parallel=True)
+
+
+def inner(function: Function) -> Function:
+    """A function that only kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def threads_for(work: int) -> int:
+    """How many threads to give a kernel that moves so many values. torch's setting bounds both libraries."""
+    threads = min(torch.get_num_threads(), _pool_size())
+    if work < _THREAD_WORK:
+        return 1
+    numba.set_num_threads(threads)
+    return threads
+
+
+@cache
+def _pool_size() -> int:
+    """Start Numba's threads. Doing so resets the count in the OpenMP runtime that it shares with torch."""
+    chosen = torch.get_num_threads()
+    numba.get_num_threads()
+    torch.set_num_threads(chosen)
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+class Rows(NamedTuple):
+    """`Neighbors` as arrays."""
+
+    start: Array
+    counts: Array
+    indices: Array
+    own: Array
+    weight: Array
+    row_scale: Array
+    column_scale: Array
+    loop: Array
+
+    @classmethod
+    def of(cls, neighbors: Neighbors) -> "Rows":
+        start, count, indices, own, _, _, *factors = neighbors
+        parts = cast(list[Tensor | None], [start, count, indices, own, *factors])
+        return cls._make(ABSENT if part is None else part.contiguous().numpy() for part in parts)
+
+    def select(self, rows: Array) -> "Rows":
+        row_scale, loop = (part[rows] if len(part) else part for part in (self.row_scale, self.loop))
+        return Rows(
+            self.start[rows], self.counts[rows], self.indices, self.own[rows],
+            self.weight, row_scale, self.column_scale, loop,
+        )  # fmt: skip
+
+
+def array(tensor: Tensor) -> Array:
+    """The same memory. Numba has no 16-bit floats: float16 goes as int16 and bfloat16 as uint16."""
+    if tensor.dtype == torch.float16:
+        tensor = tensor.detach().view(torch.int16)
+    elif tensor.dtype == torch.bfloat16:
+        tensor = tensor.detach().view(torch.uint16)
+    return tensor.detach().numpy()
+
+
+def empty(*shape: int) -> Array:
+    """float32 on a cache line's boundary. NumPy asks for huge pages, so large arrays fault far less."""
+    size = math.prod(shape)
+    raw = np.empty(size + 16, np.float32)
+    first = -raw.__array_interface__["data"][0] % 64 // 4
+    return raw[first : first + size].reshape(shape)

@@ -1,0 +1,110 @@
+"""The random kernels: neighbour sampling and dropout."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from ocgnn_scale.kernels.cpu.intrinsics import claim, peek, prefetch
+from ocgnn_scale.kernels.cpu.launch import Array, Rows, array, compiled, empty, inner, threaded, threads_for
+from ocgnn_scale.kernels.neighbors import Neighbors
+
+_CHUNK = 64  # nodes whose reads are all requested before the first is used
+
+
+def sample_neighbors(
+    graph: Neighbors, nodes: Tensor, fanout: int, key: Tensor, stream: int
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    rows, size = Rows.of(graph), nodes.shape[0]
+    count, table = np.empty(size, np.int32), np.empty(size * fanout, rows.indices.dtype)
+    weight = np.empty(0 if graph.weight is None else size * fanout, np.float32)
+    threads, claims = threads_for(size * fanout * 32), np.zeros(1, np.int64)
+    _sample(rows, nodes.numpy(), fanout, int(key), stream, threads, claims, count, table, weight)
+    return (
+        torch.from_numpy(count),
+        torch.from_numpy(table),
+        None if graph.weight is None else torch.from_numpy(weight),
+    )
+
+
+def dropout(x: Tensor, nodes: Tensor, rate: float, key: Tensor, stream: int) -> Tensor:
+    out = empty(*x.shape)
+    _drop(array(x), nodes.numpy(), rate, int(key), stream, out)
+    return torch.from_numpy(out)
+
+
+@threaded
+def _sample(
+    rows: Rows, nodes: Array, fanout: int, key: int, stream: int, threads: int, claims: Array,
+    count: Array, table: Array, weight: Array,
+) -> None:  # fmt: skip
+    if threads == 1:
+        _work(rows, nodes, fanout, key, stream, claims, count, table, weight)
+    else:
+        for _ in prange(threads):
+            _work(rows, nodes, fanout, key, stream, claims, count, table, weight)
+
+
+@inner
+def _work(
+    rows: Rows, nodes: Array, fanout: int, key: int, stream: int, claims: Array,
+    count: Array, table: Array, weight: Array,
+) -> None:  # fmt: skip
+    """Three passes over a chunk of nodes, each prefetching what the next one reads."""
+    low = claim(claims) * _CHUNK
+    while low < len(nodes):
+        high = min(low + _CHUNK, len(nodes))
+        for i in range(low, high):
+            prefetch(rows.start, nodes[i])
+            prefetch(rows.counts, nodes[i])
+        for i in range(low, high):
+            node = nodes[i]
+            start, degree = (rows.start[node], rows.counts[node]) if node >= 0 else (0, 0)
+            count[i], first, state = min(degree, fanout), i * fanout, _state(key, stream, node)
+            for j in range(count[i]):
+                pick = np.int64(j)
+                if degree > fanout:  # Floyd: draw from 0..top, and take top itself if that one is taken
+                    top = degree - fanout + j
+                    pick, taken = (_draw(state, j) * (top + 1)) >> 32, False
+                    for earlier in range(first, first + j):
+                        taken |= peek(table, earlier) == pick
+                    pick = top if taken else pick
+                table[np.uint64(first + j)] = pick
+                prefetch(rows.indices, start + pick)
+        for i in range(low, high):
+            start, first = rows.start[nodes[i]] if count[i] else 0, i * fanout
+            for j in range(fanout):
+                at, place = np.uint64(first + j), start + peek(table, first + j)
+                table[at] = peek(rows.indices, place) if j < count[i] else -1
+                if len(weight):
+                    weight[at] = peek(rows.weight, place) if j < count[i] else 0
+        low = claim(claims) * _CHUNK
+
+
+@compiled
+def _drop(x: Array, nodes: Array, rate: float, key: int, stream: int, out: Array) -> None:
+    lowest, scale = np.int64(rate * 2**32), np.float32(1 / (1 - rate))
+    for i in range(len(x)):
+        state = _state(key, stream, nodes[i])
+        for j in range(x.shape[1]):
+            out[i, j] = x[i, j] * scale if _draw(state, j) >= lowest else np.float32(0)
+
+
+@inner
+def _state(key: int, stream: int, node: int) -> Any:
+    return _mix(_mix(_mix(np.uint64(key)) + np.uint64(stream)) ^ np.uint64(np.int64(node)))
+
+
+@inner
+def _draw(state: np.uint64, j: int) -> Any:
+    """A random integer below 2³²."""
+    return np.int64(_mix(state + np.uint64(j + 1) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))
+
+
+@inner
+def _mix(z: np.uint64) -> np.uint64:
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))

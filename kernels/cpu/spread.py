@@ -1,0 +1,118 @@
+"""The backward kernel: send each row's gradient back to the sources that it read.
+
+Gradients are row-sparse throughout. Under a soft boundary about a tenth of the seeds have one, and so
+about a tenth of the rows in each layer below them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, equal, fma, load, peek, splat, store
+from ocgnn_scale.kernels.cpu.launch import Array, Rows, compiled, empty, inner
+from ocgnn_scale.kernels.cpu.tiles import MAX, list_entries
+
+
+class RowGradient(NamedTuple):
+    """The gradient of a matrix, at the rows where it is not zero."""
+
+    rows: Array  # [n] int64, distinct
+    values: Array  # [n, width] float32
+
+    @classmethod
+    def of(cls, grad: Tensor) -> "RowGradient":
+        if grad.is_sparse:
+            grad = grad.coalesce()
+            return cls(grad.indices()[0].numpy(), grad.values().contiguous().numpy())
+        values = grad.detach().numpy()
+        rows = np.flatnonzero(values.any(1))
+        return cls(rows, values[rows])
+
+    def for_tensor(self, x: Tensor) -> Tensor:
+        """Sparse where x came from an op of this back end, which can take that; dense for all others."""
+        rows, values = torch.from_numpy(self.rows), torch.from_numpy(self.values)
+        if getattr(x.grad_fn, "takes_sparse_gradient", False) and not x.retains_grad:
+            return torch.sparse_coo_tensor(
+                rows[None], values, x.shape, check_invariants=False, is_coalesced=True
+            )
+        return torch.zeros(x.shape).index_copy_(0, rows, values)
+
+
+def spread(rows: Rows, x: Array, reduce: int, joined: Array, grad: Array, with_own: bool) -> RowGradient:
+    """The gradient of x, given that of the rows `joined`, which are `[aggregate of x | x's own row]`."""
+    slots = np.zeros(len(x), np.int32)
+    sources, factors, ends, touched = number_sources(rows, reduce, with_own, slots)
+    values = empty(len(touched), x.shape[1])
+    values.fill(0)
+    if reduce == MAX:
+        _spread_maxima(sources, ends, slots, x, joined, grad, values)
+    else:
+        _spread_sums(sources, factors, ends, slots, grad, values)
+    return RowGradient(touched, values)
+
+
+def number_sources(
+    rows: Rows, reduce: int, with_own: bool, slots: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The entries of all rows, and the sources that they touch. `slots` gets each one's place in that list."""
+    sources, factors, ends = _mark(rows, reduce, with_own, slots)
+    touched = np.flatnonzero(slots != 0)
+    slots[touched] = np.arange(len(touched), dtype=np.int32)
+    return sources, factors, ends, touched
+
+
+@compiled
+def _mark(rows: Rows, reduce: int, with_own: bool, slots: Array) -> tuple[Array, Array, Array]:
+    sources, factors, ends = list_entries(rows, np.int64(0), len(rows.own), reduce, with_own)
+    for source in sources:
+        slots[max(source, ~source)] = 1
+    return sources, factors, ends
+
+
+@compiled
+def _spread_sums(sources: Array, factors: Array, ends: Array, slots: Array, grad: Array, out: Array) -> None:
+    width, begin = out.shape[1], 0
+    for i in range(len(ends)):
+        for e in range(begin, ends[i]):
+            source = peek(sources, e)
+            part = i * grad.shape[1] + (width if source < 0 else 0)
+            add_row(out, peek(slots, max(source, ~source)) * width, width, peek(factors, e), grad, part)
+        begin = ends[i]
+
+
+@compiled
+def _spread_maxima(
+    sources: Array, ends: Array, slots: Array, x: Array, maxima: Array, grad: Array, out: Array
+) -> None:
+    """Sources that tie for a maximum share its gradient evenly."""
+    width, begin = out.shape[1], 0
+    share = np.empty(WIDTH, np.float32)
+    for i in range(len(ends)):
+        end, at = ends[i], i * grad.shape[1]
+        if end > begin and sources[end - 1] < 0:
+            end -= 1
+            add_row(out, slots[~sources[end]] * width, width, np.float32(1), grad, at + width)
+        for column in range(0, width, WIDTH):
+            lanes, ties = width - column, splat(0)
+            best = load(maxima, at + column, lanes)
+            for e in range(begin, end):
+                ties = fma(splat(1), equal(load(x, sources[e] * width + column, lanes), best), ties)
+            store(share, 0, WIDTH, ties)
+            for lane in range(min(lanes, WIDTH)):
+                share[lane] = grad[i, column + lane] / max(share[lane], np.float32(1))
+            for e in range(begin, end):
+                won = equal(load(x, sources[e] * width + column, lanes), best)
+                target = slots[sources[e]] * width + column
+                store(out, target, lanes, fma(won, load(share, 0, lanes), load(out, target, lanes)))
+        begin = ends[i]
+
+
+@inner
+def add_row(out: Array, target: int, width: int, factor: np.floating, values: Array, source: int) -> None:
+    """out[target : target + width] += factor · values[source : source + width], at flat offsets."""
+    for column in range(0, width, WIDTH):
+        lanes = width - column
+        added = fma(splat(factor), load(values, source + column, lanes), load(out, target + column, lanes))
+        store(out, target + column, lanes, added)
