@@ -44,8 +44,8 @@ def load_dataset(
     Downloads, and the stores of large graphs, are kept in `data_dir`. Edges are mirrored unless `directed`.
     Features are held as `dtype`: fp32, fp16 or bf16. A store is opened as it was prepared.
     """
-    if is_store(Path(name_or_path)):
-        return _open(Path(name_or_path), directed)
+    if is_store(path := Path(name_or_path).expanduser()):
+        return _open(path, directed)
     held = dtype or "fp32"
     dtype_named(held)
     folder = _data_folder(data_dir)
@@ -65,8 +65,8 @@ def prepare_dataset(
     dtype: str | None = None,
 ) -> Graph:
     """Convert a data set to a store at `out`, in bounded memory, and open that."""
-    if is_store(Path(name_or_path)):
-        save_store(_open(Path(name_or_path), directed), out, dtype=dtype)
+    if is_store(path := Path(name_or_path).expanduser()):
+        save_store(_open(path, directed), out, dtype=dtype)
         return open_store(out)
     source = _find(os.fspath(name_or_path), _data_folder(data_dir))
     return build_store(source.read, Path(out), directed=directed, dtype=dtype)

@@ -22,6 +22,8 @@ def reading(path: Path | str, remedy: str = "save or download it again") -> Iter
         raise InputError(f"{error.filename or path}: is missing; {remedy}") from None
     except PermissionError:
         raise InputError(f"{path}: may not be read; check its permissions") from None
+    except MemoryError:
+        raise InputError(f"{path}: is damaged, or needs more memory than is free; {remedy}") from None
     except Exception as error:
         cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:160] or type(error).__name__
         raise DamagedError(f"{path}: is cut off, damaged or of another format ({cause}); {remedy}") from error

@@ -12,6 +12,18 @@ from ocgnn_scale.graph.arrays import from_arrays
 from ocgnn_scale.graph.build import RawGraph, build_graph
 from ocgnn_scale.graph.nodes import as_numpy
 
+_PYG_FIELDS = (
+    "edge_index",
+    "adj_t",
+    "edge_weight",
+    "x",
+    "y",
+    "num_nodes",
+    "train_mask",
+    "val_mask",
+    "test_mask",
+)
+
 
 def as_graph(obj: Any, *, directed: bool = False) -> Graph:
     """A PyG `Data`, a `SparseTensor`, a SciPy sparse matrix or a NetworkX graph as a `Graph`.
@@ -36,7 +48,7 @@ def _hetero_data(data: Any) -> RawGraph:
 
 
 def _pyg_data(data: Any) -> RawGraph:
-    arrays = data.to_dict()
+    arrays = {name: value for name, value in data.to_dict().items() if name in _PYG_FIELDS}
     if "edge_index" not in arrays and "adj_t" in arrays:
         arrays |= _transposed(arrays["adj_t"])
     if hasattr(arrays.get("x"), "coo"):

@@ -92,7 +92,7 @@ def _text(ids: Any) -> "pa.Array":
         array = as_numpy(ids, "the ids").reshape(-1)
         if array.dtype.kind == "f" and (np.abs(array) < 2**53).all() and (array == np.floor(array)).all():
             array = array.astype(np.int64)
-        if array.dtype.kind in "iuU":
+        if array.dtype.kind in "iuUS":
             ids = pa.array(array)
         else:
             ids = pa.array(
