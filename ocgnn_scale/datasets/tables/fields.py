@@ -7,6 +7,7 @@ from typing import Any
 
 from ocgnn_scale.datasets.tables.names import names_a_code, names_a_time
 from ocgnn_scale.datasets.tables.spellings import (
+    BARE,
     COMMA,
     COUNTED_TIME,
     GAPS,
@@ -93,21 +94,18 @@ def _unread(column: Column, spelling: Spelling) -> str:
 
 def _fitting(table: Table, column: Column, kind: str | None = None) -> list[Spelling]:
     """The spellings that read every cell. Unless a `kind` is demanded there may be none: it is text."""
+    candidates = _candidates(column, kind)
+    if candidates[0] is POINT and (plain := _plain(table, column)):
+        return [plain]
+
     filled = f"{column.sql} IS NOT NULL"
     if column.stored == "TEXT":
         filled = f"lower({column.sql}) NOT IN ({GAPS})"
     sample = f"(SELECT {column.sql} FROM {table.sql} WHERE {filled} LIMIT {_SAMPLE})"
-    candidates = _candidates(column, kind)
 
     def count(*expressions: str) -> tuple[int, ...]:
         counts = ", ".join(f"count({expression})" for expression in expressions)
         return table.db.execute(f"SELECT {counts} FROM {sample}").fetchall()[0]
-
-    # Most columns are plain numbers, and a wide table cannot afford to try the other spellings on each.
-    if column.stored == "TEXT" and candidates[0] is POINT and table.separator != ";":
-        [(cells, plain)] = table.select(f"count({column.sql}), count(try_cast({column.sql} AS DOUBLE))")
-        if cells == plain > 0:
-            return [Spelling("number", "", "@::DOUBLE")]
 
     cells, distinct, *read = count("*", f"DISTINCT {column.sql}", *(s.sql(column.sql) for s in candidates))
     if not cells:
@@ -129,6 +127,19 @@ def _fitting(table: Table, column: Column, kind: str | None = None) -> list[Spel
             column, _unread(column, best), f"is not a {best.kind} {example}; correct or empty it{remedy}"
         )
     return []
+
+
+def _plain(table: Table, column: Column) -> Spelling | None:
+    """The spelling of a column of bare numbers that leave no doubt. Most need only this quick test."""
+    cell = column.sql
+    for mark, spelling in BARE.items():
+        marked = f"contains({cell}, '{mark}')"
+        telling = f"{marked} AND ({cell} NOT LIKE '%{mark}___' OR {cell} LIKE '0%')"  # not like 1,234
+        counts = f"count({cell}), count({spelling.sql(cell)}), bool_or({marked}), bool_or({telling})"
+        [(cells, read, any_marked, any_telling)] = table.select(counts)
+        if cells == read > 0 and any_marked == any_telling:
+            return spelling if any_marked else replace(spelling, style="")
+    return None
 
 
 def _candidates(column: Column, kind: str | None) -> list[Spelling]:

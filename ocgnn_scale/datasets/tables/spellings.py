@@ -1,6 +1,6 @@
 """The ways in which numbers and dates are written, each as SQL from a text cell to a DOUBLE, or to NULL."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 GAPS = (
     "'na', 'n/a', 'n.a.', 'nan', 'nat', 'null', 'none', 'nil', 'missing', 'unknown', '-', '--', '–', "
@@ -20,14 +20,15 @@ class Spelling:
         return self.template.replace("@", cell)
 
 
-def _number(mark: str, grouping: str, plain: str) -> str:
-    """A plain number, or else one with thousands, a currency or a percent sign, or an accountant's minus."""
-    bare = r"regexp_replace(replace(@, '−', '-'), '[$€£¥₹%]|^\pZ+|\pZ+$', '', 'g')"
-    signed = rf"regexp_replace(trim({bare}), '^\((.+)\)$|^(.+)-$', '-\1\2')"
+def _dressed(mark: str, grouping: str) -> Spelling:
+    """A bare number, or else one with thousands, a currency or a percent sign, or an accountant's minus."""
+    stripped = r"regexp_replace(replace(@, '−', '-'), '[$€£¥₹%]|^\pZ+|\pZ+$', '', 'g')"
+    signed = rf"regexp_replace(trim({stripped}), '^\((.+)\)$|^(.+)-$', '-\1\2')"
     group = rf"[{grouping}''’\pZ]"
     pattern = rf"^[-+]?([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d+)?$"
     digits = f"regexp_replace(regexp_extract({signed}, '{pattern}'), '{group}', '', 'g')"
-    return f"coalesce({plain}, try_cast(replace({digits}, ',', '.') AS DOUBLE))"
+    template = f"coalesce({BARE[mark].template}, try_cast(replace({digits}, ',', '.') AS DOUBLE))"
+    return replace(BARE[mark], template=template)
 
 
 def _date(*days: str) -> str:
@@ -40,20 +41,23 @@ def _date(*days: str) -> str:
 _ISO = """CASE WHEN @ NOT LIKE '____-%' AND @ NOT LIKE '____/%' THEN NULL
     WHEN contains(@, '+') OR @ LIKE '%:%-%' THEN epoch(try_cast(@ AS TIMESTAMPTZ))
     ELSE epoch(try_cast(@ AS TIMESTAMP)) END"""
-_COUNT = "try_cast(@ AS DOUBLE)"
-_COUNTED_TIME = f"""CASE WHEN {_COUNT} BETWEEN 3e8 AND 4e9 THEN {_COUNT}
-    WHEN {_COUNT} BETWEEN 3e11 AND 4e12 THEN {_COUNT} / 1e3
-    WHEN {_COUNT} BETWEEN 3e14 AND 4e15 THEN {_COUNT} / 1e6
-    WHEN {_COUNT} BETWEEN 3e17 AND 4e18 THEN {_COUNT} / 1e9
-    WHEN {_COUNT} BETWEEN 19000101 AND 21001231 THEN epoch(try_strptime(@::VARCHAR, '%Y%m%d'))
-    WHEN {_COUNT} BETWEEN 25569 AND 60000 THEN ({_COUNT} - 25569) * 86400 END"""
+_BARE = "try_cast(@ AS DOUBLE)"
+_COUNTED_TIME = f"""CASE WHEN {_BARE} BETWEEN 3e8 AND 4e9 THEN {_BARE}
+    WHEN {_BARE} BETWEEN 3e11 AND 4e12 THEN {_BARE} / 1e3
+    WHEN {_BARE} BETWEEN 3e14 AND 4e15 THEN {_BARE} / 1e6
+    WHEN {_BARE} BETWEEN 3e17 AND 4e18 THEN {_BARE} / 1e9
+    WHEN {_BARE} BETWEEN 19000101 AND 21001231 THEN epoch(try_strptime(@::VARCHAR, '%Y%m%d'))
+    WHEN {_BARE} BETWEEN 25569 AND 60000 THEN ({_BARE} - 25569) * 86400 END"""
 
-POINT = Spelling("number", "decimal point", _number(".", ",", "try_cast(@ AS DOUBLE)"))
-COMMA = Spelling(
-    "number",
-    "decimal comma",
-    _number(",", ".", "CASE WHEN NOT contains(@, '.') THEN try_cast(replace(@, ',', '.') AS DOUBLE) END"),
-)
+_BARE_COMMA = "CASE WHEN NOT contains(@, '.') THEN try_cast(replace(@, ',', '.') AS DOUBLE) END"
+
+BARE = {
+    ".": Spelling("number", "decimal point", _BARE),
+    ",": Spelling("number", "decimal comma", _BARE_COMMA),
+}
+"""Numbers with nothing but this decimal mark."""
+
+POINT, COMMA = _dressed(".", ","), _dressed(",", ".")
 YES_NO = Spelling(
     "number",
     "yes or no",

@@ -213,7 +213,7 @@ def workspace() -> Iterator[Workspace]:
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "temp_directory": f"{folder}/spill",
-            "memory_limit": f"{memory.capacity() // 3}B",
+            "memory_limit": f"{memory.capacity() // 4}B",
         }
         try:
             with duckdb.connect(config=config) as db:
