@@ -132,7 +132,8 @@ def _find(op: str, name: str, device: torch.device) -> Callable[..., Any]:
 
 def _function(name: str, op: str) -> Callable[..., Any]:
     modules = (import_module(f"ocgnn_scale.kernels.{part}") for part in BACKENDS[name].modules)
-    return next(getattr(module, op) for module in modules if hasattr(module, op))
+    found: Callable[..., Any] = next(getattr(module, op) for module in modules if hasattr(module, op))
+    return found
 
 
 def _choices(device: torch.device) -> list[str]:

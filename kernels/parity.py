@@ -106,7 +106,7 @@ def _outcome(
 
     def copied(value: Any) -> Any:
         if isinstance(value, Aggregation | Neighbors):
-            return value._make(map(copied, value))
+            return type(value)(*map(copied, value))
         if isinstance(value, Tensor) and id(value) not in copies:
             copies[id(value)] = place(value.detach()).requires_grad_(value.requires_grad)
         return copies[id(value)] if isinstance(value, Tensor) else value

@@ -1,0 +1,13 @@
+"""The Triton back end.
+
+On sampled tables every shape is static and nothing waits for the device, so a step can be replayed as a CUDA
+graph. Whole CSR rows are first cut into short pieces (`pieces.py`), which does wait.
+"""
+
+from ocgnn_scale.kernels.gpu.aggregation import aggregate
+from ocgnn_scale.kernels.gpu.attention import attend
+from ocgnn_scale.kernels.gpu.counting import histogram, relabel
+from ocgnn_scale.kernels.gpu.distance import aggregate_distance
+from ocgnn_scale.kernels.gpu.sampling import dropout, sample_neighbors
+
+__all__ = ["aggregate", "aggregate_distance", "attend", "dropout", "histogram", "relabel", "sample_neighbors"]
