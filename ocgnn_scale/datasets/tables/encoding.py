@@ -14,6 +14,7 @@ FORMAT = 1
 class Encoding:
     roles: dict[str, str]
     """The name of the "source", "target", "weight", "id" and "label" column, where there was one."""
+    ignored: list[str]
     directed: bool
     node_fields: list[Field]
     edge_fields: list[Field]
@@ -33,6 +34,7 @@ class Encoding:
                 )
             return cls(
                 dict(saved["roles"]),
+                list(saved["ignored"]),
                 saved["directed"],
                 [Field(**field) for field in saved["node_fields"]],
                 [Field(**field) for field in saved["edge_fields"]],

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ocgnn_scale.datasets.tables.names import names_a_code, names_a_time
+from ocgnn_scale.datasets.tables.names import STEP_NAMES, key, names_a_code, names_a_time
 from ocgnn_scale.datasets.tables.spellings import (
     BARE,
     COMMA,
@@ -13,6 +13,7 @@ from ocgnn_scale.datasets.tables.spellings import (
     GAPS,
     POINT,
     SPELLINGS,
+    STEPS,
     YES_NO,
     Spelling,
 )
@@ -116,7 +117,7 @@ def _fitting(table: Table, column: Column, kind: str | None = None) -> list[Spel
         if good == cells and not table.select("1", f"WHERE {_unread(column, spelling)} LIMIT 1")
     ]
     if fitting:
-        return fitting[:1] if fitting[0] is COUNTED_TIME else fitting
+        return fitting[:1] if fitting[0] in (COUNTED_TIME, STEPS) else fitting
 
     good, best = max(zip(read, candidates, strict=True), key=lambda pair: pair[0])
     is_scale = distinct <= 16 and cells - good > 1  # such as 1, 2, 3, 4+
@@ -146,6 +147,7 @@ def _candidates(column: Column, kind: str | None) -> list[Spelling]:
     if column.stored == "TIME":
         return [_STORED["date"]] if kind != "number" else [Spelling("number", "", "NULL::DOUBLE")]
     counted = [COUNTED_TIME] if kind == "date" or names_a_time(column.name) else []
+    counted += [STEPS] if key(column.name) in STEP_NAMES else []
     others = SPELLINGS if column.stored == "TEXT" else [_STORED["number"]]
     return [spelling for spelling in [*counted, *others] if kind in (None, spelling.kind)]
 

@@ -43,7 +43,9 @@ def load_tables(
     ignored = [ignore_columns] if isinstance(ignore_columns, str) else list(ignore_columns)
     given = {"source": source_column, "target": target_column, "weight": weight_column}
     given |= {"id": id_column, "label": label_column}
-    roles = Roles(given, saved.roles if saved else {}, {key(name) for name in ignored})
+    roles = Roles(
+        given, saved.roles if saved else {}, set(map(key, [*ignored, *(saved.ignored if saved else ())]))
+    )
     directed = directed or bool(saved and saved.directed)
     if features is None and (id_column or label_column or (saved and saved.node_fields)):
         needs = "--id-column and --label-column need" if id_column or label_column else "the model needs"
@@ -86,6 +88,7 @@ def load_tables(
     measures += statistics
     used = saved or Encoding(
         {role: column.name for role, column in taken.items() if column},
+        ignored,
         directed,
         [reading.field for reading in node_readings],
         [reading.field for reading in edge_readings],

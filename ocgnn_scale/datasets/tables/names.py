@@ -32,6 +32,9 @@ LABEL_NAMES = [
 
 WEIGHT_NAMES = ["weight", "edgeweight"]
 
+STEP_NAMES = {"step", "timestep", "time", "timestamp", "day", "week", "period", "blocknumber", "blockheight"}
+"""Keys of columns whose numbers, however small, count time and so are higher in every later export."""
+
 USUAL_NAMES = frozenset([*(name for pair in END_NAMES for name in pair), *ID_NAMES])
 """A row with one of these keys is a header."""
 

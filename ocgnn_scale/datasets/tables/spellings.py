@@ -67,6 +67,9 @@ YES_NO = Spelling(
 COUNTED_TIME = Spelling("date", "counted", _COUNTED_TIME)
 """Unix time in any usual unit, 20240131, or a spreadsheet's day number; only under a name such as "date"."""
 
+STEPS = Spelling("date", "steps", f"{_BARE} * 86400")
+"""Time in a unit of the export's own, taken as days; only under a name such as "step"."""
+
 SPELLINGS = [
     POINT,
     COMMA,

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import filterfalse, islice
 from pathlib import Path
@@ -117,12 +117,15 @@ def find_layout(head: str, path: Path, named: Collection[str] = ()) -> Layout:
     separator = find_separator(head, path)
     rows = _head_rows(head, separator, path)
     if not rows:
-        raise InputError(f"{path}: has no rows; give a table with data in it")
+        raise InputError(f"{path}: has no rows that can be read; give a table with data in it")
     width = _usual_width(rows)[0]
     known = USUAL_NAMES | {key(name) for name in named}
 
     def names_columns(row: Row) -> bool:
-        return row.filled >= min(2, width) and any(key(cell) in known for cell in row.cells)
+        # A word that recurs in other rows, such as "user" in a column of kinds, is data.
+        names = {cell for cell in row.cells if key(cell) in known}
+        below = (other.cells for other in rows if other.start > row.start and other.cells != row.cells)
+        return row.filled >= min(2, width) and bool(names and names.difference(*below))
 
     # Titles are narrower than the table, or are padded with empty cells to its width.
     first = next(
@@ -150,7 +153,10 @@ def find_layout(head: str, path: Path, named: Collection[str] = ()) -> Layout:
 
 
 def _head_rows(head: str, separator: str, path: Path) -> list[Row]:
-    return list(islice(filterfalse(is_comment, split_rows(head, separator, path)), _HEAD_ROWS))
+    rows: list[Row] = []
+    with suppress(InputError):  # under the wrong separator a quote may never close
+        rows.extend(islice(filterfalse(is_comment, split_rows(head, separator, path)), _HEAD_ROWS))
+    return rows
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, float]:

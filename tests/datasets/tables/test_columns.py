@@ -70,6 +70,11 @@ def test_labels_are_read_and_are_never_features(cells, labels, names, load):
     assert (graph.y.tolist(), graph.class_names, graph.feature_names) == (labels, names, ("risk",))
 
 
+def test_an_ignored_column_is_no_label_in_a_later_export_either(load):
+    nodes = "id,target,risk\na,1.5,0.1\nb,2.5,0.3\n"
+    assert load(CHAIN, nodes, encoding=load(CHAIN, nodes, ignore_columns=["target"]).encoding).y is None
+
+
 def test_y_beside_x_is_a_coordinate(load):
     graph = load(CHAIN, "id,x,y\na,0.1,0.7\nb,0.2,0.3\n")
     assert (graph.y, graph.feature_names) == (None, ("x", "y"))

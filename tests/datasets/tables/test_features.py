@@ -142,6 +142,13 @@ def test_a_later_and_longer_export_of_the_same_behaviour_gives_the_same_features
     assert load_tables(edges, nodes, encoding=trained.encoding).x == pytest.approx(trained.x, abs=1e-5)
 
 
+def test_later_steps_of_time_are_not_larger_features():
+    edges = pd.DataFrame({"from": [1, 2, 3, 1], "to": [2, 3, 1, 3], "step": [1, 2, 5, 9]})
+    trained = load_tables(edges)
+    assert named(trained)["first step (out)"].tolist() == [0, 1 / 8, 4 / 8]
+    assert (load_tables(edges.assign(step=edges.step + 9), encoding=trained.encoding).x == trained.x).all()
+
+
 def test_what_training_never_saw_gets_typical_values_and_is_counted():
     trained = of_nodes(plan=["a", "a", "b", "b", "b"], risk=[0.1, 0.2, 0.3, 0.4, 0.5])
     later = of_nodes(trained.encoding, plan=["B", "new", None], risk=[0.9, None, 0.1])

@@ -131,6 +131,7 @@ def test_edge_lists_are_read_with_or_without_a_header(text, load):
 
 def test_a_list_of_names_keeps_its_first_row(load):
     assert load("ann bo\nbo cy\n").ids.to_pylist() == ["bo", "cy", "ann"]
+    assert load("1,2,user\n2,3,user\n3,4,shop\n").num_edges == 6
     assert load("#a,#b\n#b,#c\n").num_edges == 4
 
 
