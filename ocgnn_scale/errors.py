@@ -7,3 +7,11 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training diverged or collapsed."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after a checkpoint was saved."""
+
+    def __init__(self, message: str, signum: int) -> None:
+        super().__init__(message)
+        self.signum = signum

@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never leaves one half written."""
 
+import json
 import os
 import shutil
 import uuid
@@ -29,6 +30,11 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     finally:
         _remove(partial)
+
+
+def write_json(path: Path, content: object) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def remove_partials(path: Path) -> None:

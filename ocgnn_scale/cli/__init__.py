@@ -1,0 +1,54 @@
+"""The `ocgnn-scale` command. Each subcommand imports what it needs when it runs, so `--help` is instant."""
+
+import os
+import sys
+
+import typer
+
+from ocgnn_scale import progress
+from ocgnn_scale.cli.doctor import doctor
+from ocgnn_scale.cli.prepare import prepare
+from ocgnn_scale.cli.score import embed, score
+from ocgnn_scale.cli.train import train
+from ocgnn_scale.errors import InputError, TrainingError
+
+app = typer.Typer(
+    help="Find anomalous nodes in large graphs with a one-class graph neural network.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train, score, embed, prepare, doctor):
+    app.command()(command)
+
+
+def main() -> None:
+    """Run the command. What a user can act on becomes one line on stderr, and exit status 1."""
+    rank = int(os.environ.get("RANK", 0))
+    progress.show(rank == 0)
+    try:
+        app(prog_name="ocgnn-scale")
+    except Exception as error:
+        message = _one_line(error)
+        if message is None:
+            raise
+        print(f"error{f' on rank {rank}' if rank else ''}: {' '.join(message.splitlines())}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _one_line(error: Exception) -> str | None:
+    """None for a fault of the program, whose traceback is worth having."""
+    if isinstance(error, InputError | TrainingError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if (
+        isinstance(error, MemoryError)
+        or "can't allocate memory" in str(error)
+        or "out of memory" in str(error)
+    ):
+        return f"out of memory; lower --batch-size, --fanout, --hidden or OCGNN_MEMORY_GIB ({error})"
+    from ocgnn_scale.kernels import BackendError
+
+    return str(error) if isinstance(error, BackendError) else None

@@ -1,0 +1,1 @@
+"""What a network is trained for: the hypersphere, classes, or similarity of neighbours."""

@@ -1,0 +1,5 @@
+"""`python -m ocgnn_scale`, which is how torchrun starts the command."""
+
+from ocgnn_scale.cli import main
+
+main()

@@ -1,0 +1,94 @@
+"""`ocgnn-scale score` and `embed`: a saved model on any graph."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ocgnn_scale import progress
+from ocgnn_scale.cli.flags import JsonFlag, expand_flags
+from ocgnn_scale.cli.source import Source
+from ocgnn_scale.errors import InputError
+
+if TYPE_CHECKING:
+    from ocgnn_scale.detector import OCGNN
+    from ocgnn_scale.graph import Graph
+    from ocgnn_scale.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Model:
+    """A saved model, where to run it, and on which nodes."""
+
+    run: Annotated[Path, Argument(metavar="DIR", help="The folder that train wrote.")]
+    nodes: Annotated[Path | None, Option(help="A file of the nodes wanted, one id a line.")] = None
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto"
+    backend: Annotated[str, Option(help="Whose kernels run, as for train.")] = "auto"
+
+    @contextmanager
+    def opened(
+        self, source: Source, out: Path | None = None
+    ) -> Iterator[tuple["OCGNN", "Graph", Any, "Ranks"]]:
+        """Yield the detector, the graph, the positions of `nodes` or None, and the ranks."""
+        from ocgnn_scale.datasets.tables import read_nodes
+        from ocgnn_scale.detector import OCGNN
+        from ocgnn_scale.ranks import join_ranks
+
+        for path in (source.edges, source.features, self.nodes):
+            if out and path and out.resolve() == path.resolve():
+                raise InputError(f"{out}: is one of the inputs; choose another --out")
+        detector = OCGNN.load(self.run, device=self.device, backend=self.backend)
+        with join_ranks(self.device) as ranks:
+            graph = source.load_shared(ranks, detector.directed, detector.encoding_)
+            for note in graph.notes:
+                progress.say(note)
+            try:
+                detector.model_.schema.check(graph, detector)
+            except InputError as error:
+                raise InputError(f"{source.name}: {error}") from None
+            yield detector, graph, None if self.nodes is None else read_nodes(self.nodes, graph), ranks
+
+
+@expand_flags
+def score(
+    model: Model,
+    source: Source,
+    out: Annotated[Path, Option(help="A .csv or .parquet file.")],
+    false_alarm_rate: Annotated[float | None, Option(help="In place of the model's own.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a graph with a saved model. The graph may be new to it."""
+    from ocgnn_scale.report.results import SCORE_SUFFIXES, check_output, write_scores
+
+    check_output(out, SCORE_SUFFIXES)
+    with model.opened(source, out) as (detector, graph, nodes, ranks):
+        ids = None if nodes is None else graph.names(nodes)
+        columns = detector.score_table(graph, ids, false_alarm_rate=false_alarm_rate, ranks=ranks)
+        if ranks.rank == 0:
+            write_scores(out, graph, columns, nodes)
+            result = {
+                "nodes": len(columns["score"]),
+                "flagged": int(columns["flagged"].sum()),
+                "out": str(out),
+            }
+            summary = "Flagged {flagged:,} of {nodes:,} nodes, and wrote {out}".format(**result)
+            print(json.dumps(result) if as_json else summary)
+
+
+@expand_flags
+def embed(
+    model: Model, source: Source, out: Annotated[Path, Option(help="A .npy or .parquet file.")]
+) -> None:
+    """Write the embedding of every node."""
+    from ocgnn_scale.report.results import EMBEDDING_SUFFIXES, check_output, write_embeddings
+
+    check_output(out, EMBEDDING_SUFFIXES)
+    with model.opened(source, out) as (detector, graph, nodes, ranks):
+        embeddings = detector.embed(graph, None if nodes is None else graph.names(nodes), ranks=ranks)
+        if ranks.rank == 0:
+            write_embeddings(out, graph, embeddings, nodes)
+            print(f"Wrote {len(embeddings):,} embeddings of width {embeddings.shape[1]} to {out}")

@@ -1,0 +1,127 @@
+"""`ocgnn-scale train`."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from ocgnn_scale import progress
+from ocgnn_scale.cli.flags import JsonFlag, expand_flags
+from ocgnn_scale.cli.source import Source
+from ocgnn_scale.errors import InputError, Interrupted, TrainingError
+from ocgnn_scale.settings import Settings
+
+if TYPE_CHECKING:
+    from ocgnn_scale.datasets.protocol import Protocol
+    from ocgnn_scale.graph import Graph
+    from ocgnn_scale.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the user knows about the nodes."""
+
+    normals: Annotated[Path | None, Option(help="A file of nodes known to be normal, one id a line.")] = None
+    anomalies: Annotated[Path | None, Option(help="A file of nodes known to be anomalous.")] = None
+    normal_class: Annotated[str | None, Option(help="The class that is normal. [default: the largest]")] = (
+        None
+    )
+    hide_labels: Annotated[bool, Option("--hide-labels", help="Use the labels for the metrics alone.")] = (
+        False
+    )
+
+    def protocol(self, graph: "Graph", source: Source, settings: Settings) -> "Protocol":
+        from ocgnn_scale.datasets.protocol import choose_protocol
+
+        lists = {}
+        for name in ("normals", "anomalies"):
+            if (path := getattr(self, name)) is not None:
+                from ocgnn_scale.datasets.tables import read_nodes
+
+                lists[name] = read_nodes(path, graph)
+        try:
+            return choose_protocol(
+                graph, settings.objective, **lists, normal_class=self.normal_class,
+                label_column=source.label_number, reveal_labels=not self.hide_labels, seed=settings.seed,
+            )  # fmt: skip
+        except InputError as error:
+            raise InputError(f"{source.name}: {error}") from None
+
+
+@expand_flags
+def train(
+    source: Source,
+    known: Known,
+    settings: Settings,
+    out: Annotated[Path | None, Option(help="The run's folder. [default: a new one under runs/]")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint, if there is one.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that is in the folder.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a model, and score every node."""
+    from ocgnn_scale.modelfile import METRICS
+    from ocgnn_scale.ranks import join_ranks, restarts
+    from ocgnn_scale.run.folder import claimed, default_folder, is_finished
+
+    resume = resume or restarts() > 0
+    with join_ranks(settings.device) as ranks, ExitStack() as cleanup:
+
+        def claim() -> tuple[Path, bool]:
+            folder = out or default_folder(source.name, reuse=overwrite or resume)
+            cleanup.enter_context(claimed(folder, resume, overwrite))
+            return folder, resume and not overwrite and is_finished(folder)
+
+        folder, finished = ranks.by_first(claim)
+        if finished:
+            progress.say(f"The run in {folder} is already finished")
+        else:
+            _run(source, known, settings, folder, ranks)
+        if ranks.rank == 0:
+            metrics = json.loads((folder / METRICS).read_bytes())
+            print(json.dumps(metrics | {"out": str(folder)}) if as_json else _summary(metrics, folder))
+
+
+def _run(source: Source, known: Known, settings: Settings, folder: Path, ranks: "Ranks") -> None:
+    from ocgnn_scale.fitting import Stopwatch, fit
+    from ocgnn_scale.run.folder import CHECKPOINT
+    from ocgnn_scale.run.results import write_results
+
+    clock = Stopwatch()
+    with clock.phase("load"):
+        graph = source.load_shared(ranks, settings.directed)
+        protocol = known.protocol(graph, source, settings)
+    direction = "directed" if graph.directed else "undirected"
+    mode = "inductive: evaluation nodes are hidden" if settings.inductive else "transductive"
+    progress.say(
+        f"{source.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, {graph.num_features:,} features"
+    )
+    for line in (*graph.notes, f"Edges are {direction}, and training is {mode}", f"Using {protocol.rule}"):
+        progress.say(line)
+    try:
+        found = fit(settings, graph, protocol, ranks=ranks, checkpoint_path=folder / CHECKPOINT, clock=clock)
+    except Interrupted as stop:
+        progress.say(f"Training {stop} in {folder}; go on with --resume")
+        raise Exit(128 + stop.signum) from None
+    except TrainingError:
+        if ranks.rank == 0:  # there is nothing in it worth resuming
+            (folder / CHECKPOINT).unlink(missing_ok=True)
+        raise
+    ranks.by_first(lambda: write_results(folder, Path(source.name).name, found, protocol, clock))
+
+
+def _summary(metrics: dict[str, Any], folder: Path) -> str:
+    names = {"auroc": "AUROC", "average_precision": "average precision", "accuracy": "accuracy"}
+    quality = ", ".join(
+        f"{name} {metrics[key]:.3f}" for key, name in names.items() if metrics.get(key) is not None
+    )
+    lines = [
+        f"Trained for {metrics['steps']:,} steps by {metrics['rule']}",
+        *metrics["notes"],
+        metrics["threshold"] is not None and f"Flagged {metrics['flagged']:,} of {metrics['nodes']:,} nodes",
+        quality and f"On {metrics['test_nodes']:,} test nodes: {quality}",
+        f"Wrote {folder / 'scores.csv'} and {folder / 'report.html'} in {sum(metrics['seconds'].values()):.1f} s",
+    ]
+    return "\n".join(filter(None, lines))

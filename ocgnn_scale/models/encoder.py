@@ -1,0 +1,99 @@
+"""The network g: a stack of layers of one kind, with ReLU between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from ocgnn_scale import kernels
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.kernels import Neighbors
+from ocgnn_scale.models.stages import Attention, Convolution, Linear, Stage
+from ocgnn_scale.sampling.blocks import Batch, in_place
+from ocgnn_scale.settings import Settings
+
+
+@dataclass(frozen=True)
+class Kind:
+    layer: Callable[[int, int, int], list[Stage]]  # from the input width, the output width and the heads
+    normalization: str | None = None  # the default; None where the layer has no use for one
+    self_loops: bool = False
+
+
+ENCODERS = {
+    "sage": Kind(lambda i, o, _: [Convolution(i, o, root=True)], "random-walk"),
+    "sage-max": Kind(lambda i, o, _: [Convolution(i, o, "max", root=True)]),
+    "gcn": Kind(lambda i, o, _: [Convolution(i, o)], "symmetric", self_loops=True),
+    "gin": Kind(lambda i, o, _: [Convolution(i, o), Linear(o, o)], "none", self_loops=True),
+    "gat": Kind(lambda i, o, heads: [Linear(i, o, relu=False), Attention(o, heads)]),
+    "mlp": Kind(lambda i, o, _: [Linear(i, o)]),
+}
+
+_DROPOUT_STREAMS = 64  # the streams below this one are the sampler's
+
+
+class Encoder(nn.Module):
+    """Maps feature rows of width `inputs` to embeddings of width `outputs`.
+
+    Encoders that train side by side take different `stream`s, which gives each its own weights and dropout.
+    """
+
+    def __init__(self, settings: Settings, inputs: int, outputs: int, stream: int = 0) -> None:
+        super().__init__()
+        kind, depth = ENCODERS[settings.encoder], len(settings.fanout)
+        if settings.normalization and not kind.normalization:
+            raise InputError(f"the {settings.encoder} encoder takes no normalization; leave it unset")
+        self.normalization, self.self_loops = settings.normalization or kind.normalization, kind.self_loops
+        self.dropout, self._stream = settings.dropout or 0.0, _DROPOUT_STREAMS * (stream + 1)
+
+        self.stages: list[Stage] = []
+        self.fanout: list[int] = []  # of each stage, the last first, as the sampler wants them
+        self._layer_starts = set()
+        for layer, (i, o) in enumerate(pairwise([inputs, *[settings.hidden] * (depth - 1), outputs])):
+            self._layer_starts.add(len(self.stages))
+            for stage in kind.layer(i, o, settings.heads if layer < depth - 1 else 1):
+                self.add_module(f"stage{len(self.stages)}", stage)
+                self.stages.append(stage)
+                self.fanout.insert(0, settings.fanout[depth - 1 - layer] if stage.reads_neighbors else 0)
+        self.stages[-1].relu = False
+
+        generator = torch.Generator().manual_seed((settings.seed + 0x9E3779B9 * stream) % 2**32)
+        for weight in self.parameters():
+            bound = len(weight) ** -0.5  # as in torch.nn.Linear
+            nn.init.uniform_(weight, -bound, bound, generator)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """[seeds, outputs] embeddings."""
+        return self.stages[-1].forward(*self._last_inputs(batch))
+
+    def distance(self, batch: Batch, center: Tensor) -> Tensor:
+        """[seeds] squared distances of the embeddings from the centre, through the fused op."""
+        return self.stages[-1].distance(*self._last_inputs(batch), center)
+
+    def _last_inputs(self, batch: Batch) -> tuple[Tensor, Neighbors, Tensor]:
+        """Run every stage but the last, and return what that one takes."""
+        x, block, own = self._first_inputs(batch)
+        for index in range(1, len(self.stages)):
+            x = self.stages[index - 1].forward(x, block, own)
+            if index in self._layer_starts:
+                x = self._dropped(x, batch, index - 1, stream=index + 1)
+            block, own = batch.blocks[index], x
+        return x, block, own
+
+    def _first_inputs(self, batch: Batch) -> tuple[Tensor, Neighbors, Tensor]:
+        """The features are read where they lie, so dropout meets them only once they are aggregated."""
+        x, block = batch.x if batch.first_hop is None else batch.first_hop, batch.blocks[0]
+        if not (self.training and self.dropout):
+            return x, block, batch.x
+        first = self.stages[0]
+        assert isinstance(first, Convolution)
+        x = own = self._dropped(kernels.aggregate(x, block, reduce=first.reduce), batch, 0, stream=0)
+        if first.own_weight is not None:
+            own = self._dropped(kernels.aggregate(batch.x, block.itself()), batch, 0, stream=1)
+        return x, in_place(batch.nodes[0]), own
+
+    def _dropped(self, rows: Tensor, batch: Batch, block: int, stream: int) -> Tensor:
+        rate = self.dropout if self.training else 0.0
+        return kernels.dropout(rows, batch.nodes[block], rate, batch.key, self._stream + stream)

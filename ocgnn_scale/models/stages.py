@@ -1,0 +1,77 @@
+"""The steps that layers are made of. Each turns the rows that a block points at into the block's own rows.
+
+None has a bias: with one, a network could map every node to the centre.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ocgnn_scale import kernels
+from ocgnn_scale.kernels import Neighbors
+from ocgnn_scale.kernels.neighbors import Reduce
+
+
+class Stage(nn.Module):
+    """`own` holds the nodes' own rows, where those are not the rows of `x`."""
+
+    reads_neighbors = True
+    relu = True
+    width: int
+
+    def forward(self, x: Tensor, block: Neighbors, own: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def distance(self, x: Tensor, block: Neighbors, own: Tensor, center: Tensor) -> Tensor:
+        """The squared distance of each output row from the centre."""
+        return (self.forward(x, block, own) - center).square().sum(1)
+
+
+class Convolution(Stage):
+    """`reduce(neighbours) @ weight`, plus `own row @ own_weight` where there is a root.
+
+    Whole-graph scoring may multiply by `weight` beforehand, and then passes `projected`.
+    """
+
+    def __init__(self, inputs: int, width: int, reduce: Reduce = "mean", root: bool = False) -> None:
+        super().__init__()
+        self.width, self.reduce = width, reduce
+        self.weight = nn.Parameter(torch.empty(inputs, width))
+        self.own_weight = nn.Parameter(torch.empty(inputs, width)) if root else None
+
+    def forward(self, x: Tensor, block: Neighbors, own: Tensor, projected: bool = False) -> Tensor:
+        return kernels.aggregate(x, block, relu=self.relu, **self._operands(own, projected))
+
+    def distance(
+        self, x: Tensor, block: Neighbors, own: Tensor, center: Tensor, projected: bool = False
+    ) -> Tensor:
+        return kernels.aggregate_distance(x, block, center, **self._operands(own, projected))
+
+    def _operands(self, own: Tensor, projected: bool) -> dict[str, Any]:
+        root = {} if self.own_weight is None else {"own": own, "own_weight": self.own_weight}
+        return {"weight": None if projected else self.weight, "reduce": self.reduce, **root}
+
+
+class Linear(Convolution):
+    """`own row @ weight`: a convolution whose block holds only the node itself."""
+
+    reads_neighbors = False
+
+    def __init__(self, inputs: int, width: int, relu: bool = True) -> None:
+        super().__init__(inputs, width)
+        self.relu = relu
+
+
+class Attention(Stage):
+    """GAT's weighted sum of projected rows, with the heads side by side."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.width = width
+        self.source = nn.Parameter(torch.empty(heads, width // heads))
+        self.target = nn.Parameter(torch.empty(heads, width // heads))
+
+    def forward(self, x: Tensor, block: Neighbors, own: Tensor) -> Tensor:
+        z = kernels.attend(x, block, self.source, self.target)
+        return z.relu() if self.relu else z

@@ -1,0 +1,39 @@
+"""Embeddings without labels: neighbours close, and random pairs apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import normalize, softplus
+
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.objectives.objective import Objective
+from ocgnn_scale.ranks import Ranks
+from ocgnn_scale.sampling import Batch, Seeds
+from ocgnn_scale.sampling.seeds import Nodes
+
+_SHARPNESS = 4.0  # turns a cosine into a logit
+
+
+class Similarity(Objective):
+    """loss = -log σ(4 cos(v, neighbour)) - log σ(-4 cos(v, stranger)), after GraphSAGE's own."""
+
+    def loss(self, batch: Batch, weights: Sequence[Tensor], ranks: Ranks) -> Tensor:
+        anchor, neighbor, stranger = normalize(self.encoder(batch)).chunk(3)
+        near, far = (_SHARPNESS * (anchor * other).sum(1) for other in (neighbor, stranger))
+        return (softplus(-near) + softplus(far)) @ weights[0]
+
+
+class Partners:
+    """For each node of another group, a random neighbour or a random stranger."""
+
+    def __init__(self, graph: Graph, anchors: Seeds, seed: int, neighbors: bool) -> None:
+        self.graph, self.anchors, self.seed, self.neighbors = graph, anchors, seed, neighbors
+        self.batch_size, self.steps_per_epoch = anchors.batch_size, anchors.steps_per_epoch
+
+    def at(self, step: int) -> Nodes:
+        nodes, random = self.anchors.at(step), np.random.default_rng([self.seed, 1 + self.neighbors, step])
+        if not self.neighbors:
+            return random.integers(self.graph.num_nodes, size=len(nodes))
+        places = random.integers(self.graph.indptr[nodes], self.graph.indptr[nodes + 1])
+        return self.graph.indices[places].astype(np.int64)

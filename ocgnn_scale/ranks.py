@@ -1,0 +1,188 @@
+"""The processes of a run: one, or those that torchrun started. With one, every method here is trivial."""
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ocgnn_scale import memory, progress
+from ocgnn_scale.errors import InputError
+
+Result = TypeVar("Result")
+
+CPU = torch.device("cpu")
+_CHUNK_ROWS = 16_384
+_PATIENCE = timedelta(days=7)  # a download may take any time; a dead rank is noticed by its closed socket
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among the others. Every rank must make the same calls in the same order."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+    def device(self, name: str) -> torch.device:
+        """The device that a setting names. The ranks of a machine take its GPUs in turn."""
+        if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+            return CPU
+        index = self.local_rank if name in ("auto", "cuda") else int(name.removeprefix("cuda:"))
+        if index >= torch.cuda.device_count():
+            raise InputError(
+                f"device cuda:{index} is needed, but torch finds {torch.cuda.device_count()} GPUs; use device cpu"
+            )
+        return torch.device("cuda", index)
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Add up over the ranks, in place."""
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def gather(self, values: Tensor) -> Tensor:
+        """[size, ...]: every rank's tensor. All must have one shape."""
+        if self.size == 1:
+            return values[None]
+        gathered = values.new_empty(self.size, *values.shape)
+        dist.all_gather(list(gathered), values.contiguous())
+        return gathered
+
+    def wait(self) -> None:
+        """Return when every rank has come this far."""
+        self.sum(torch.zeros(1))
+
+    def by_first(self, work: Callable[[], Result]) -> Result:
+        """Rank 0 does the work, and every rank gets its result or its error."""
+        return self._delegate(work, 0)
+
+    def by_leader(self, work: Callable[[], Result]) -> Result:
+        """Likewise, by the first rank of each machine."""
+        return self._delegate(work, self.rank - self.local_rank)
+
+    def map_rows(
+        self, description: str, shape: tuple[int, ...], compute: Callable[[slice], Tensor],
+        dtype: torch.dtype = torch.float32, device: torch.device = CPU,
+    ) -> Tensor:  # fmt: skip
+        """A tensor of `shape` whose rows are `compute(rows)`, in bounded memory.
+
+        The ranks take the chunks in turn. On the host, those of a machine fill one copy between them.
+        """
+        shared = device == CPU
+        out = self._allocate(shape, dtype) if shared else torch.empty(shape, dtype=dtype, device=device)
+        exchange = self.size > (self.local_size if shared else 1)
+        for turn in self._turns(description, shape[0], math.prod(shape[1:])):
+            mine = turn[self.rank]
+            if mine.start < mine.stop:
+                out[mine] = compute(mine)
+            if exchange:
+                part = out.new_zeros(turn[0].stop - turn[0].start, *shape[1:])
+                part[: mine.stop - mine.start] = out[mine]
+                for rank, (rows, values) in enumerate(zip(turn, self.gather(part), strict=True)):
+                    if not shared or (self.local_rank == 0 and not 0 <= rank - self.rank < self.local_size):
+                        out[rows] = values[: rows.stop - rows.start]
+        self.wait()
+        return out
+
+    def sum_rows(
+        self, description: str, shape: tuple[int, ...], compute: Callable[[slice], Tensor]
+    ) -> Tensor:
+        """The sum of `compute(rows)` over the chunks of something of `shape`, as float64."""
+        total = torch.zeros_like(compute(slice(0, 1)), dtype=torch.float64)
+        for turn in self._turns(description, shape[0], math.prod(shape[1:])):
+            if turn[self.rank].start < turn[self.rank].stop:
+                total += compute(turn[self.rank])
+        return self.sum(total)
+
+    def _turns(self, description: str, rows: int, width: int) -> Iterator[list[slice]]:
+        """A chunk for each rank, turn by turn. The chunks are the same for any number of ranks."""
+        step = max(1, min(_CHUNK_ROWS, memory.CHUNK_BYTES // (4 * max(width, 1))))
+        with progress.bar(description, rows) as advance:
+            for first in range(0, rows, step * self.size):
+                edges = [min(first + step * rank, rows) for rank in range(self.size + 1)]
+                yield list(map(slice, edges, edges[1:]))
+                advance(edges[-1] - first)
+
+    def _allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if size == 0:
+            return torch.empty(shape, dtype=dtype)
+        if self.local_size == 1:
+            return torch.from_numpy(memory.allocate(size, np.uint8)).view(dtype).view(shape)
+        with ExitStack() as cleanup:
+
+            def create() -> str:
+                file = cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="ocgnn-"))
+                memory.reserve(file, size)
+                return file.name
+
+            with Path(self.by_leader(create)).open("r+b") as file:
+                pages = memory.map_file(file, (size,), np.uint8)
+            self.wait()  # all have mapped the file, so its name can go
+        return torch.from_numpy(pages).view(dtype).view(shape)
+
+    def _delegate(self, work: Callable[[], Result], worker: int) -> Result:
+        if self.size == 1:
+            return work()
+        outcome: Any = None
+        if self.rank == worker:
+            try:
+                outcome = work()
+            except (InputError, OSError) as error:
+                outcome = error
+        outcomes: list[Any] = [None] * self.size
+        dist.all_gather_object(outcomes, outcome)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        result: Result = outcomes[worker]
+        return result
+
+
+SOLO = Ranks()
+
+
+def restarts() -> int:
+    """How often torchrun has restarted its workers."""
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+
+
+@contextmanager
+def join_ranks(device: str = "auto") -> Iterator[Ranks]:
+    """Under torchrun, connect to the other ranks and take a share of the cores. Otherwise yield `SOLO`."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_WORLD_SIZE" not in os.environ:
+        yield SOLO
+        return
+    ranks = Ranks(
+        *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+    )
+    if ranks.local_size > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":  # 1 is torchrun's own default
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        torch.set_num_threads(max(1, cores // ranks.local_size))
+    on_gpu = ranks.device(device) != CPU
+    if on_gpu:
+        torch.cuda.set_device(ranks.device(device))
+    store, _, _ = next(dist.rendezvous("env://", timeout=_PATIENCE))
+    dist.init_process_group(
+        "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
+        store=dist.PrefixStore(
+            f"attempt-{restarts()}", store
+        ),  # or a restart reads the dead ranks' addresses
+        rank=ranks.rank,
+        world_size=ranks.size,
+        timeout=_PATIENCE,
+    )
+    yield ranks
+    ranks.wait()
+    dist.destroy_process_group()

@@ -1,0 +1,73 @@
+"""The paper's objective alone, on centred features."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.errors import TrainingError
+from ocgnn_scale.models import Encoder
+from ocgnn_scale.objectives.hypersphere import OneClass
+from ocgnn_scale.recipes.recipe import Columns, Recipe
+from ocgnn_scale.sampling import Seeds, ShuffledSeeds
+from ocgnn_scale.scoring import layerwise
+from ocgnn_scale.scoring.layerwise import Prepared
+
+
+class PaperRecipe(Recipe):
+    """score = d - r², and nodes outside the sphere are flagged. No normals are held out."""
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "scaling": "center",
+        "batch_size": 1024,
+        "lr": 1e-3,
+        "weight_decay": 5e-4,
+        "dropout": 0.0,
+    }
+    objective: OneClass
+
+    def new_objective(self, width: int) -> OneClass:
+        return OneClass(Encoder(self.settings, width, self.settings.embedding_dim), self.settings.beta)
+
+    def groups(self, data: Prepared, roles: Roles) -> list[Seeds]:
+        assert self.settings.batch_size is not None
+        return [ShuffledSeeds(_normals(data, roles).numpy(), self.settings.batch_size, self.settings.seed)]
+
+    def start(self, data: Prepared, roles: Roles) -> None:
+        self.objective.sphere.place(
+            layerwise.mean_embedding(self.objective.encoder, data, _normals(data, roles))
+        )
+
+    def measure(self, data: Prepared) -> Tensor:
+        return layerwise.distances(self.objective.encoder, data, self.objective.sphere.center)
+
+    def conclude(self, data: Prepared, roles: Roles, measured: Tensor) -> None:
+        check_distances(measured)
+        self.objective.sphere.settle(measured[_normals(data, roles)])
+
+    def columns(self, measured: Tensor, false_alarm_rate: float | None = None) -> Columns:
+        score = (measured - float(self.objective.sphere.radius2)).numpy()
+        return {"score": score, "flagged": score > self.threshold(false_alarm_rate)}
+
+    def threshold(self, false_alarm_rate: float | None = None) -> float:
+        self.check_rate(false_alarm_rate)
+        return 0.0
+
+
+def check_distances(distances: Tensor) -> None:
+    """Raise unless the trained network tells nodes apart by more than rounding."""
+    least, most = map(float, distances.aminmax())
+    if not most < torch.inf:
+        raise TrainingError("training diverged: some distances are not finite; lower lr, or standardize")
+    if most - least <= 1e-5 * most:
+        raise TrainingError(
+            f"training collapsed: every node lies at squared distance {most:.3g} from the centre; "
+            "lower lr or weight_decay, and check that the features differ between nodes"
+        )
+
+
+def _normals(data: Prepared, roles: Roles) -> Tensor:
+    return (
+        torch.arange(len(data.x), dtype=torch.int32) if roles.normals is None else torch.tensor(roles.normals)
+    )

@@ -1,0 +1,105 @@
+"""What a finished run writes."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ocgnn_scale import kernels
+from ocgnn_scale.datasets.protocol import Protocol
+from ocgnn_scale.files import write_json
+from ocgnn_scale.fitting import Fit, Stopwatch
+from ocgnn_scale.modelfile import METRICS, save_model
+from ocgnn_scale.report.findings import MAP_NODES, TOP_NODES, Findings, Suspect
+from ocgnn_scale.report.page import write_report
+from ocgnn_scale.report.results import write_scores
+from ocgnn_scale.run.folder import CHECKPOINT, REPORT, RESULTS, SCORES
+from ocgnn_scale.sampling import BlockSampler
+from ocgnn_scale.scoring.metrics import flag_metrics, ranking_metrics
+
+
+def write_results(
+    folder: Path, title: str, found: Fit, protocol: Protocol, clock: Stopwatch
+) -> dict[str, Any]:
+    """Fill the folder, and return the metrics."""
+    with clock.phase("write"):
+        quality = _quality(found, protocol)
+        findings = _findings(title, found, protocol, quality)
+        for name in RESULTS:  # never a mix of two runs' files; the checkpoint can make them all again
+            (folder / name).unlink(missing_ok=True)
+        save_model(found.recipe, folder)
+        write_scores(folder / SCORES, found.data.graph, found.columns)
+        write_report(folder / REPORT, findings)
+    graph = found.data.graph
+    metrics = quality | {
+        "rule": protocol.rule,
+        "nodes": graph.num_nodes,
+        "edges": graph.num_edges,
+        "test_nodes": len(protocol.test),
+        "flagged": int(found.columns["flagged"].sum()),
+        "threshold": found.recipe.threshold(),
+        "notes": found.recipe.notes,
+        "steps": found.history.steps,
+        "loss": found.history.loss[-1],
+        "sampled_edges": found.history.sampled_edges,
+        "outside_share": None,
+        **found.recipe.objective.metrics(),
+        "resumed_from_step": found.resumed_from_step,
+        "ranks": found.data.ranks.size,
+        "seeds_per_second": found.seeds / clock["train"],
+        "seconds": clock,
+    }
+    write_json(folder / METRICS, metrics)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    return metrics
+
+
+def _quality(found: Fit, protocol: Protocol) -> dict[str, Any]:
+    """The only place where the labels kept for evaluation are read."""
+    score, flagged = (found.columns[name][protocol.test] for name in ("score", "flagged"))
+    if "class" not in found.columns:
+        return ranking_metrics(score, protocol.truth) | flag_metrics(flagged, protocol.truth)
+    right = found.columns["class"][protocol.test] == protocol.truth
+    return {"auroc": None, "average_precision": None, "accuracy": float(right.mean()) if len(right) else None}
+
+
+def _findings(title: str, found: Fit, protocol: Protocol, quality: dict[str, Any]) -> Findings:
+    recipe, history, scores = found.recipe, found.history, found.columns["score"]
+    cut = np.partition(scores, -min(TOP_NODES, len(scores)))[-min(TOP_NODES, len(scores))]
+    top = np.flatnonzero(scores >= cut)
+    top = top[np.argsort(-scores[top], kind="stable")[:TOP_NODES]]
+    sample = np.random.default_rng(0).choice(
+        len(scores), min(MAP_NODES - TOP_NODES, len(scores)), replace=False
+    )
+    map_nodes = np.union1d(top, sample)
+    evaluated, threshold = quality["auroc"] is not None, recipe.threshold()
+    curves = {"step": range(1, history.steps + 1), "loss": history.loss, "radius": np.sqrt(history.radius2)}
+    return Findings(
+        found.data.graph,
+        scores,
+        found.columns["flagged"],
+        float(scores.max()) if threshold is None else threshold,
+        title,
+        p_values=found.columns.get("p_value"),
+        normals=protocol.roles.normals,
+        suspects=[Suspect(int(node)) for node in top],
+        history=curves,  # type: ignore[arg-type]
+        test_nodes=protocol.test if evaluated else None,
+        test_labels=protocol.truth if evaluated else None,
+        metrics={name: quality[name] for name in ("auroc", "average_precision") if evaluated},
+        map_nodes=map_nodes,
+        embeddings=_sampled_embeddings(found, map_nodes),
+        notes=[f"{protocol.rule[0].upper()}{protocol.rule[1:]}.", *recipe.notes],
+        settings=recipe.settings.values(),
+    )
+
+
+def _sampled_embeddings(found: Fit, nodes: Any) -> Any:
+    """Good enough for a map, at the cost of a batch and not of a pass over the graph."""
+    data, encoder = found.data, found.recipe.objective.encoder
+    sampler, device = BlockSampler(data.neighbors, data.x, encoder.fanout), data.x.device
+    key = torch.zeros(1, dtype=torch.int64, device=device)
+    with torch.no_grad(), kernels.use_backend(data.backend):
+        batches = torch.from_numpy(nodes).to(device).split(found.recipe.settings.batch_size or len(nodes))
+        return torch.cat([encoder(sampler(seeds, key)) for seeds in batches]).cpu().numpy()

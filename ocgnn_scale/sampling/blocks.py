@@ -1,0 +1,68 @@
+"""Sampling the neighbourhood of a batch, hop by hop from the seeds outward."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ocgnn_scale import kernels
+from ocgnn_scale.kernels import Neighbors
+
+
+class Batch(NamedTuple):
+    """The blocks of a batch, in the order in which layers use them.
+
+    The first block points straight into `x`, so no feature row is copied. Each later one points into the
+    rows of the block before it, and the rows of the last are the seeds.
+    """
+
+    x: Tensor  # [sources, F]
+    blocks: list[Neighbors]
+    nodes: list[Tensor]  # the node in each row of each block; -1 is padding
+    key: Tensor  # int64 [1], for dropout
+    sampled_edges: Tensor  # int64 scalar
+    first_hop: Tensor | None = None  # like x: the first block's aggregate, where it was computed beforehand
+
+    @property
+    def seeds(self) -> Tensor:
+        return self.nodes[-1]
+
+
+class BlockSampler:
+    """Draws batches from one graph. A fan-out of 0 is a layer that reads only the node itself."""
+
+    def __init__(
+        self, neighbors: Neighbors, x: Tensor, fanout: Sequence[int], first_hop: Tensor | None = None
+    ) -> None:
+        self.neighbors, self.x, self.first_hop = neighbors, x, first_hop
+        self.fanout = tuple(fanout) if first_hop is None else (*fanout[:-1], 0)
+        self._slots = torch.full_like(neighbors.count, -1)
+
+    def __call__(self, seeds: Tensor, key: Tensor) -> Batch:
+        """`seeds` are valid positions or -1, on the graph's device."""
+        blocks: list[Neighbors] = []
+        nodes, frontier, edges = (
+            [],
+            seeds.to(self.neighbors.indices.dtype),
+            seeds.new_zeros((), dtype=torch.int64),
+        )
+        for hop, fanout in enumerate(self.fanout):
+            nodes.append(frontier)
+            outermost = hop == len(self.fanout) - 1
+            if fanout == 0:
+                block = Neighbors.gathering(frontier, len(self.x)) if outermost else in_place(frontier)
+            else:
+                stream = sum(map(bool, self.fanout[:hop]))
+                block = kernels.sample_neighbors(self.neighbors, frontier, fanout, key, stream)
+                edges = edges + block.count.sum()
+                if not outermost:
+                    frontier, block = kernels.relabel(block, self._slots)
+            blocks.append(block)
+        return Batch(self.x, blocks[::-1], nodes[::-1], key, edges, self.first_hop)
+
+
+def in_place(nodes: Tensor) -> Neighbors:
+    """The block in which row i reads row i and nothing else."""
+    size = nodes.shape[0]
+    return Neighbors.gathering(torch.arange(size, dtype=nodes.dtype, device=nodes.device), size)

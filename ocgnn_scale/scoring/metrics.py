@@ -1,0 +1,31 @@
+"""How well scores rank anomalies. scikit-learn gives the same values, but takes most of a second to import."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def ranking_metrics(scores: NDArray[Any], anomalous: NDArray[Any]) -> dict[str, float | None]:
+    """AUROC and average precision, or None for both unless there are normal nodes and anomalies."""
+    anomalous = np.asarray(anomalous, bool)
+    found, others = np.sort(scores[anomalous]), np.sort(scores[~anomalous])
+    if not len(found) or not len(others):
+        return {"auroc": None, "average_precision": None}
+    below, not_above = others.searchsorted(found, "left"), others.searchsorted(found, "right")
+    hits = len(found) - found.searchsorted(found, "left")  # anomalies that score at least as high as each one
+    return {
+        "auroc": float((below.mean() + not_above.mean()) / (2 * len(others))),
+        "average_precision": float((hits / (hits + len(others) - below)).mean()),
+    }
+
+
+def flag_metrics(flagged: NDArray[Any], anomalous: NDArray[Any]) -> dict[str, float | None]:
+    """Precision, recall and false-alarm rate of the flags. A share of nothing is None."""
+    flagged, anomalous = np.asarray(flagged, bool), np.asarray(anomalous, bool)
+    shares = {
+        "precision": anomalous[flagged],
+        "recall": flagged[anomalous],
+        "false_alarms": flagged[~anomalous],
+    }
+    return {name: float(values.mean()) if len(values) else None for name, values in shares.items()}

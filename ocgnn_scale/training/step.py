@@ -1,0 +1,48 @@
+"""One step of training."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocgnn_scale.kernels import random_key
+from ocgnn_scale.objectives.objective import Objective
+from ocgnn_scale.ranks import Ranks
+from ocgnn_scale.sampling import BlockSampler, Seeds
+from ocgnn_scale.sampling.seeds import share
+from ocgnn_scale.training.adamw import AdamW
+
+
+class Step:
+    """Calling it with a step's number trains on that step's batch, without waiting for the device."""
+
+    def __init__(
+        self, objective: Objective, optimizer: AdamW, sampler: BlockSampler, groups: Sequence[Seeds],
+        seed: int, ranks: Ranks,
+    ) -> None:  # fmt: skip
+        self.objective, self.optimizer, self.sampler = objective, optimizer, sampler
+        self.groups, self.seed, self.ranks = groups, seed, ranks
+        self.sizes = [-(-group.batch_size // ranks.size) for group in groups]
+        self.seeds_taken = 0  # by all ranks
+
+    def __call__(self, step: int) -> Tensor:
+        """Returns float64 [3]: this rank's part of the loss, its sampled edges, and the squared radius."""
+        device = self.sampler.neighbors.indices.device
+        return self.run(*(part.to(device, non_blocking=True) for part in self.inputs(step)))
+
+    def inputs(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
+        """This rank's seeds, their weights and the random key, on the host. Their shapes never change."""
+        drawn = [group.at(step) for group in self.groups]
+        self.seeds_taken += sum(map(len, drawn))
+        parts = [
+            share(*group, self.ranks.rank, self.ranks.size) for group in zip(drawn, self.sizes, strict=True)
+        ]
+        seeds, weights = (torch.from_numpy(np.concatenate(column)) for column in zip(*parts, strict=True))
+        return seeds, weights, torch.tensor([random_key(self.seed, step)])
+
+    def run(self, seeds: Tensor, weights: Tensor, key: Tensor) -> Tensor:
+        batch = self.sampler(seeds, key)
+        loss = self.objective.loss(batch, weights.split(self.sizes), self.ranks)
+        self.optimizer.descend(loss, self.ranks)
+        return torch.stack([loss.detach().double(), batch.sampled_edges, self.objective.radius()])
