@@ -17,6 +17,7 @@ from ocgnn_scale.modelfile import CONFIG, METRICS, MODEL, load_model, save_model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.recipes import Columns, Recipe
 from ocgnn_scale.scoring import layerwise
+from ocgnn_scale.scoring.explanation import Explanation, Names
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import SHARE, Settings, checked
 from ocgnn_scale.training.loop import EpochCallback
@@ -77,7 +78,7 @@ class OCGNN(Settings):
         """
         if false_alarm_rate is not None:
             self._model().check_rate(checked("false_alarm_rate", false_alarm_rate, SHARE))
-        data, rows = self._prepare(graph, nodes, ranks)
+        data, rows, _ = self._prepare(graph, nodes, ranks)
         measured = self.model_.measure(data)[rows]
         if not measured.isfinite().all():
             raise InputError(
@@ -97,8 +98,14 @@ class OCGNN(Settings):
 
     def embed(self, graph: Any, nodes: Any = None, *, ranks: Ranks = SOLO) -> NDArray[np.float32]:
         """[nodes, embedding_dim] exact embeddings. Under the classify objective, the logits."""
-        data, rows = self._prepare(graph, nodes, ranks)
+        data, rows, _ = self._prepare(graph, nodes, ranks)
         return layerwise.embeddings(self.model_.objective.encoder, data)[rows].numpy()
+
+    def explain(self, graph: Any, nodes: Any, *, ranks: Ranks = SOLO) -> list[Explanation]:
+        """For each of `nodes`, the views, the features and the neighbours that drive its score."""
+        data, rows, names = self._prepare(graph, nodes, ranks)
+        positions = np.arange(data.graph.num_nodes)[rows].tolist()
+        return self.model_.explain(data, self.model_.measure(data), positions, names)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder. It replaces an earlier saved model, but nothing else unless asked."""
@@ -143,15 +150,16 @@ class OCGNN(Settings):
         self.model_.settings = replace(self.model_.settings, device=self.device, backend=self.backend)
         return self.model_
 
-    def _prepare(self, graph: Any, nodes: Any, ranks: Ranks) -> tuple[Prepared, Any]:
-        """As much of the graph as bears on `nodes`, and their rows in it."""
+    def _prepare(self, graph: Any, nodes: Any, ranks: Ranks) -> tuple[Prepared, Any, Names]:
+        """As much of the graph as bears on `nodes`, their rows in it, and the way from its rows to ids."""
         model = self._model()
-        part: Graph = as_graph(graph, directed=model.settings.directed)
-        model.schema.check(part, model.settings)
-        rows = slice(None) if nodes is None else part.locate(nodes)
-        if nodes is not None and not model.settings.node_vectors:
-            part, rows, _ = neighborhood(part, rows, model.reach)
-        return model.prepare(part, ranks), rows
+        whole: Graph = as_graph(graph, directed=model.settings.directed)
+        model.schema.check(whole, model.settings)
+        rows = slice(None) if nodes is None else whole.locate(nodes)
+        if nodes is None or model.settings.node_vectors:
+            return model.prepare(whole, ranks), rows, whole.names
+        part, rows, ball = neighborhood(whole, rows, model.reach)
+        return model.prepare(part, ranks), rows, lambda positions: whole.names(ball[positions])
 
 
 def _labels(columns: Columns) -> NDArray[np.int64]:

@@ -7,6 +7,7 @@ import typer
 
 from ocgnn_scale import progress
 from ocgnn_scale.cli.doctor import doctor
+from ocgnn_scale.cli.explain import explain
 from ocgnn_scale.cli.prepare import prepare
 from ocgnn_scale.cli.score import embed, score
 from ocgnn_scale.cli.train import train
@@ -19,12 +20,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, score, embed, prepare, doctor):
+for command in (train, score, embed, explain, prepare, doctor):
     app.command()(command)
 
 
 def main() -> None:
     """Run the command. What a user can act on becomes one line on stderr, and exit status 1."""
+    # Arrow's own allocator reserves a gibibyte at once, which counts against a ulimit.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     rank = int(os.environ.get("RANK", 0))
     progress.show(rank == 0)
     try:

@@ -14,9 +14,12 @@ class Exposure(OneClass):
 
     The pool is mostly normal too, and there the two terms balance. But every anomaly is in it, and nothing
     holds those back. The logarithm lets go of a node that is already far out.
+    With no pool, the loss is the paper's.
     """
 
     def loss(self, batch: Batch, weights: Sequence[Tensor], ranks: Ranks) -> Tensor:
+        if len(weights) == 1:
+            return super().loss(batch, weights, ranks)
         normal_weights, pool_weights = weights
         distances = self.encoder.distance(batch, self.sphere.center)
         normal, pooled = distances[: len(normal_weights)], distances[len(normal_weights) :]

@@ -1,6 +1,7 @@
 """Recipes: a preparation of the features, an objective, and a way to score, which belong together."""
 
 from ocgnn_scale.recipes.classify import ClassifyRecipe
+from ocgnn_scale.recipes.default import DefaultRecipe
 from ocgnn_scale.recipes.paper import PaperRecipe
 from ocgnn_scale.recipes.recipe import Columns, Recipe, Schema
 from ocgnn_scale.recipes.similarity import SimilarityRecipe
@@ -9,6 +10,7 @@ from ocgnn_scale.settings import Settings
 __all__ = ["RECIPES", "Columns", "Recipe", "Schema", "new_recipe"]
 
 RECIPES: dict[str, type[Recipe]] = {
+    "default": DefaultRecipe,
     "paper": PaperRecipe,
     "classify": ClassifyRecipe,
     "similarity": SimilarityRecipe,

@@ -1,5 +1,6 @@
 """The paper's objective alone, on centred features."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -7,11 +8,22 @@ from torch import Tensor
 
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.errors import TrainingError
+from ocgnn_scale.graph.features import DEGREE_COLUMNS
 from ocgnn_scale.models import Encoder
 from ocgnn_scale.objectives.hypersphere import OneClass
 from ocgnn_scale.recipes.recipe import Columns, Recipe
 from ocgnn_scale.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.scoring import layerwise
+from ocgnn_scale.scoring.explanation import (
+    FAR_OUT,
+    Cause,
+    Explanation,
+    Names,
+    distance_gradients,
+    feature_names,
+    neighbors_of,
+    summarize,
+)
 from ocgnn_scale.scoring.layerwise import Prepared
 
 
@@ -53,6 +65,20 @@ class PaperRecipe(Recipe):
     def threshold(self, false_alarm_rate: float | None = None) -> float:
         self.check_rate(false_alarm_rate)
         return 0.0
+
+    def explain(
+        self, data: Prepared, measured: Tensor, nodes: Sequence[int], names: Names
+    ) -> list[Explanation]:
+        """The one view is the squared distance. A value's effect on it is its gradient times the value."""
+        gradients = distance_gradients(self.objective.encoder, data, self.objective.sphere.center, nodes)
+        columns, explanations = feature_names(data.graph) or DEGREE_COLUMNS, []
+        for node, (own, around) in zip(nodes, gradients, strict=True):
+            x, others = (data.x[rows].float().cpu() for rows in (node, neighbors_of(data.graph, node)))
+            results = self.columns(measured[node : node + 1])
+            meaning = FAR_OUT if results["flagged"][0] else None
+            cause = Cause("sphere", meaning, float(measured[node]), own * x, (around * others).sum(1))
+            explanations.append(summarize(data.graph, node, results, [cause], columns, x, names))
+        return explanations
 
 
 def check_distances(distances: Tensor) -> None:

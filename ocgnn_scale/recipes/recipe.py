@@ -19,6 +19,7 @@ from ocgnn_scale.graph.statistics import Statistics
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import Ranks
 from ocgnn_scale.sampling import Seeds
+from ocgnn_scale.scoring.explanation import Explanation, Names
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.training.placement import place_graph
@@ -102,6 +103,10 @@ class Recipe(ABC):
         """The graph as the encoder reads it. The first graph that a recipe meets sets its statistics."""
         learned = self.settings.node_vectors
         x = torch.empty(graph.num_nodes, self.settings.hidden) if learned else self.features(graph, ranks)
+        return self.placed(graph, x, ranks)
+
+    def placed(self, graph: Graph, x: Tensor, ranks: Ranks) -> Prepared:
+        """Prepared features `x` and the encoder's adjacency, where whole-graph passes run."""
         if self.input_shape is None:
             self.create_objective(x.shape)
         encoder, vectors = self.objective.encoder, self.objective.node_vectors
@@ -161,6 +166,14 @@ class Recipe(ABC):
         """Refuse a rate that this model cannot keep."""
         if false_alarm_rate is not None:
             raise InputError("only the default one-class recipe holds normals out to set a false-alarm rate")
+
+    def explain(
+        self, data: Prepared, measured: Tensor, nodes: Sequence[int], names: Names
+    ) -> list[Explanation]:
+        """Why each of `nodes` scores as it does. It makes no call that other ranks must join."""
+        raise InputError(
+            f"only one-class models can explain a score, and this one is for {self.settings.objective}"
+        )
 
     @property
     def reach(self) -> int:

@@ -83,7 +83,7 @@ def _findings(title: str, found: Fit, protocol: Protocol, quality: dict[str, Any
         title,
         p_values=found.columns.get("p_value"),
         normals=protocol.roles.normals,
-        suspects=[Suspect(int(node)) for node in top],
+        suspects=_suspects(found, top.tolist()),
         history=curves,  # type: ignore[arg-type]
         test_nodes=protocol.test if evaluated else None,
         test_labels=protocol.truth if evaluated else None,
@@ -93,6 +93,13 @@ def _findings(title: str, found: Fit, protocol: Protocol, quality: dict[str, Any
         notes=[f"{protocol.rule[0].upper()}{protocol.rule[1:]}.", *recipe.notes],
         settings=recipe.settings.values(),
     )
+
+
+def _suspects(found: Fit, nodes: list[int]) -> list[Suspect]:
+    if found.recipe.settings.objective != "one-class":
+        return list(map(Suspect, nodes))
+    explained = found.recipe.explain(found.data, found.measured, nodes, found.data.graph.names)
+    return [Suspect(node, why.reasons, why.views) for node, why in zip(nodes, explained, strict=True)]
 
 
 def _sampled_embeddings(found: Fit, nodes: Any) -> Any:
