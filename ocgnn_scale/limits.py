@@ -21,8 +21,8 @@ MAX_EDGE_COLUMNS = 256
 MAX_LINE_BYTES = 2_000_000
 """One row of a text table."""
 
-MAX_NODE_CATEGORIES = 64
-"""Values of a node column that get a feature each. Rarer values are not refused: they share one."""
+MAX_NODE_CATEGORIES = 256
+"""Values of a node column that are told apart. Rarer values are not refused: they share one feature."""
 
 MAX_EDGE_CATEGORIES = 8
 """Values of an edge column whose share among a node's edges becomes a feature."""

@@ -13,6 +13,7 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.limits import MAX_FEATURES
 
 _HEAVY = 20  # 99.9th percentile over median of |x − median|: 5 for a normal law, 35 for a log-normal one
+_GROUP = 0.03
 _FIT_NODES = 200_000
 _FAR = 1e4  # standard deviations; the square of this is still safe in float32
 
@@ -64,33 +65,45 @@ class Number:
 
 @dataclass(frozen=True)
 class OneHot:
-    """A feature for each category, for all rarer values, and for an empty cell, if training saw one.
+    """A 0/1 feature for each common category, for each group of rarer ones, and for an empty cell.
 
+    A feature that is 1 for a share p of the nodes puts them 1/√p standard deviations out, and every small
+    town would look anomalous. So categories are grouped, commonest first, until each group has `_GROUP`.
     A case that training never saw gets each feature's mean, so that it is not anomalous for that alone.
     """
 
-    name: str
-    categories: Sequence[str]
-    shares: Sequence[float]
-    """Of each category, then of the rarer values, then of empty cells."""
+    features: list[str]
+    shares: list[float]
+    """The mean of each feature."""
+    groups: list[int]
+    """The feature of each category, then of all other values, then of empty cells; −1 if there was none."""
 
     @classmethod
     def fit(cls, measure: Measure) -> Self:
-        cases = len(measure.categories) + 2
-        counts = np.bincount(_cases(measure.values, cases), minlength=cases + 1)[:cases]
-        return cls(measure.name, list(measure.categories), (counts / counts.sum()).tolist())
+        other, empty = len(measure.categories), len(measure.categories) + 1
+        counts = np.bincount(_cases(measure.values, empty + 1), minlength=empty + 2)[: empty + 1]
+        shares = counts / counts.sum()
+        members: list[list[int]] = []
+        for case in [*np.argsort(-counts[:other], kind="stable").tolist(), other, empty]:
+            if counts[case]:
+                if not members or case == empty or shares[members[-1]].sum() >= _GROUP:
+                    members.append([])
+                members[-1].append(case)
 
-    @property
-    def features(self) -> list[str]:
-        cases = [*(f"= {category}" for category in self.categories), "is a rare value", "is missing"]
-        return [f"{self.name} {case}" for case, share in zip(cases, self.shares, strict=True) if share]
+        def name(cases: list[int]) -> str:
+            if cases[-1] >= other:
+                return f"{measure.name} is {'missing' if cases[-1] == empty else 'a rare value'}"
+            more = f" or {len(cases) - 3} more" if len(cases) > 3 else ""
+            return f"{measure.name} = {' or '.join(measure.categories[case] for case in cases[:3])}{more}"
+
+        group_of = {case: group for group, cases in enumerate(members) for case in cases}
+        groups = [group_of.get(case, -1) for case in range(empty + 1)]
+        return cls(list(map(name, members)), [float(shares[cases].sum()) for cases in members], groups)
 
     def apply(self, values: NDArray[np.float64]) -> NDArray[Any]:
         """[features, nodes]"""
-        shares = np.array([*self.shares, 0.0], np.float32)
-        seen = shares > 0
-        table = np.where(seen, np.eye(len(shares), dtype=np.float32), shares[:, None])[seen]
-        return table[:, _cases(values, len(self.shares))]
+        table = np.column_stack([np.eye(len(self.shares)), self.shares]).astype(np.float32)
+        return table[:, np.array([*self.groups, -1])[_cases(values, len(self.groups))]]
 
 
 Encoder = Number | OneHot

@@ -38,10 +38,7 @@ class Encoding:
                 saved["directed"],
                 [Field(**field) for field in saved["node_fields"]],
                 [Field(**field) for field in saved["edge_fields"]],
-                [
-                    OneHot(**entry) if "categories" in entry else Number(**entry)
-                    for entry in saved["encoders"]
-                ],
+                [OneHot(**entry) if "groups" in entry else Number(**entry) for entry in saved["encoders"]],
             )
         except (KeyError, TypeError):
             raise InputError("the model's table encoding is damaged; restore it, or train again") from None

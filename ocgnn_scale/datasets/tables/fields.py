@@ -21,7 +21,7 @@ from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 
 _SAMPLE = 1_000  # cells on which a spelling is tried before it is tried on all
-_RARE = 0.001  # a category with a smaller share of the rows gets no feature of its own
+_RARE = 0.001  # a category with a smaller share of the rows counts only as a rare value
 _STORED = {"number": Spelling("number", "", "@::DOUBLE"), "date": Spelling("date", "", "@")}
 
 

@@ -58,6 +58,15 @@ def test_categories_and_booleans_ignore_letter_case():
     }
 
 
+def test_rare_categories_are_grouped_so_that_none_stands_out():
+    towns = [f"town {at:03}" for at in range(limits.MAX_NODE_CATEGORIES + 45)]
+    graph = of_nodes(city=["Rome"] * 400 + ["Bari"] * 20 + ["Pisa"] * 20 + 2 * towns)
+    assert graph.feature_names[:2] == ("city = Rome", "city = Bari or Pisa")
+    assert graph.feature_names[2] == "city = town 000 or town 001 or town 002 or 13 more"
+    assert graph.feature_names[-1] == "city is a rare value"
+    assert (graph.x.sum(axis=1) == 1).all() and graph.x.mean(axis=0).min() >= 0.03
+
+
 def test_names_serial_numbers_and_empty_columns_are_left_out_and_codes_are_categories():
     count = 400
     graph = of_nodes(
@@ -65,10 +74,8 @@ def test_names_serial_numbers_and_empty_columns_are_left_out_and_codes_are_categ
         contract_id=range(count),
         blank=[None] * count,
         zip=[10115, 80331] * (count // 2),
-        city=[f"city {at % 100}" for at in range(count)],
     )
-    assert graph.feature_names[:2] == ("zip = 10115", "zip = 80331")
-    assert graph.num_features == 2 + limits.MAX_NODE_CATEGORIES + 1
+    assert graph.feature_names == ("zip = 10115", "zip = 80331")
     assert "not used 'email', 'contract_id', 'blank'" in "".join(graph.notes)
 
 
@@ -152,8 +159,24 @@ def test_later_steps_of_time_are_not_larger_features():
 def test_what_training_never_saw_gets_typical_values_and_is_counted():
     trained = of_nodes(plan=["a", "a", "b", "b", "b"], risk=[0.1, 0.2, 0.3, 0.4, 0.5])
     later = of_nodes(trained.encoding, plan=["B", "new", None], risk=[0.9, None, 0.1])
-    assert later.x == pytest.approx(np.array([[0, 1, 0.9], [0.4, 0.6, 0.3], [0.4, 0.6, 0.1]]))
+    assert later.x == pytest.approx(np.array([[1, 0, 0.9], [0.6, 0.4, 0.3], [0.6, 0.4, 0.1]]))
     assert "rare or new categories: 1 in 'plan'" in "".join(later.notes)
+
+
+def test_an_encoding_of_format_1_gives_the_features_that_it_always_gave():
+    encoding = json.loads("""{
+        "format": 1, "roles": {"source": "from", "target": "to", "id": "id"}, "ignored": [],
+        "directed": false,
+        "node_fields": [
+            {"name": "plan", "kind": "category", "style": "", "categories": ["a", "b"]},
+            {"name": "sum", "kind": "number", "style": "decimal comma", "categories": []}],
+        "edge_fields": [],
+        "encoders": [
+            {"features": ["plan = b", "plan = a"], "shares": [0.75, 0.25], "groups": [1, 0, -1, -1]},
+            {"name": "sum", "fill": 0.0, "marks_gaps": true, "unit": 2.0, "centre": 1.0, "spread": 0.5}]
+    }""")
+    x = of_nodes(encoding, plan=["a", "c"], sum=["1,500", None]).x
+    assert x == pytest.approx(np.array([[0, 1, 2 * np.log(2) - 2, 0], [0.75, 0.25, -2, 1]]))
 
 
 def test_an_export_that_the_model_cannot_use_is_refused():
