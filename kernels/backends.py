@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ocgnn_scale.kernels import library, parity
+from ocgnn_scale.kernels import library, parity, reference
 
 
 class BackendError(RuntimeError):
@@ -97,6 +97,11 @@ def use_backend(name: str) -> Iterator[None]:
 def kernel(op: str, tensor: Tensor) -> Callable[..., Any]:
     """The current back end's function for `op`, on the device of `tensor`."""
     return _find(op, _chosen.get(), tensor.device)
+
+
+def uses_reference(name: str, device: torch.device) -> bool:
+    """Whether any op is left to plain torch, whose shapes follow the data."""
+    return any(_find(op, name, device) is getattr(reference, op) for op in parity.OPS)
 
 
 def obstacle(name: str, device: torch.device) -> str | None:

@@ -37,7 +37,7 @@ class _Problem(ctypes.Structure):
 def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
     if sum(_widths(operands)) > loaded().ocgnn_most_values():  # too wide for a warp's shared memory
         return distance.aggregate_distance(operands, center)
-    result: Tensor = distance.Distance.apply(*operands, center, distance.Passes(_forward, _backward))
+    result: Tensor = distance.Distance.apply(*operands, center, distance.Passes(_forward, _backward))  # type: ignore[no-untyped-call]
     return result
 
 

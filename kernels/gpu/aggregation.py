@@ -29,7 +29,7 @@ class Wanted(NamedTuple):
 
 
 def aggregate(operands: Aggregation, relu: bool) -> Tensor:
-    result: Tensor = _Aggregate.apply(*operands, relu)
+    result: Tensor = _Aggregate.apply(*operands, relu)  # type: ignore[no-untyped-call]
     return result
 
 

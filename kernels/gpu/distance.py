@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ocgnn_scale.kernels.gpu import pieces
 from ocgnn_scale.kernels.gpu.aggregation import Gradients, Wanted, gradients, new_joined, restore, save
 from ocgnn_scale.kernels.gpu.gather import shortened
 from ocgnn_scale.kernels.gpu.launch import arrays, blocks, launch, tile
@@ -30,7 +31,7 @@ class Passes(NamedTuple):
 
 
 def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
-    result: Tensor = Distance.apply(*operands, center, Passes(forward, backward))
+    result: Tensor = Distance.apply(*operands, center, Passes(forward, backward))  # type: ignore[no-untyped-call]
     return result
 
 
@@ -39,9 +40,16 @@ class Distance(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        operands, (center, ctx.passes) = Aggregation(*arguments[:-2]), arguments[-2:]
+        operands, center, passes = Aggregation(*arguments[:-2]), arguments[-2], Passes(*arguments[-1])
+        ctx.passes = passes
         save(ctx, operands, center)
-        distances: Tensor = ctx.passes.forward(_short(operands), center)
+        neighbors = operands.neighbors
+        if pieces.is_short(neighbors):
+            return passes.forward(operands, center)
+        is_hub = neighbors.count > pieces.LONGEST  # only these rows leave partial sums in memory
+        others, hubs = neighbors._replace(count=neighbors.count * ~is_hub), is_hub.nonzero()[:, 0]
+        distances = passes.forward(operands._replace(neighbors=others), center)
+        distances[hubs] = passes.forward(_short(operands._replace(neighbors=neighbors.select(hubs))), center)
         return distances
 
     @staticmethod

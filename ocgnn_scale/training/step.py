@@ -9,7 +9,7 @@ from torch import Tensor
 from ocgnn_scale.kernels import random_key
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import BlockSampler, Seeds
+from ocgnn_scale.sampling import Batch, BlockSampler, Seeds
 from ocgnn_scale.sampling.seeds import share
 from ocgnn_scale.training.adamw import AdamW
 
@@ -42,7 +42,9 @@ class Step:
         return seeds, weights, torch.tensor([random_key(self.seed, step)])
 
     def run(self, seeds: Tensor, weights: Tensor, key: Tensor) -> Tensor:
-        batch = self.sampler(seeds, key)
+        return self.learn(self.sampler(seeds, key), weights)
+
+    def learn(self, batch: Batch, weights: Tensor) -> Tensor:
         loss = self.objective.loss(batch, weights.split(self.sizes), self.ranks)
         self.optimizer.descend(loss, self.ranks)
         return torch.stack([loss.detach().double(), batch.sampled_edges, self.objective.radius()])
