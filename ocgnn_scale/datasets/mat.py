@@ -1,21 +1,80 @@
-"""MATLAB files, in which most graphs for anomaly detection are passed around."""
+"""MATLAB files of versions 5 to 7, in which most graphs for anomaly detection are passed around.
 
+Only numeric and sparse matrices are read. `scipy.io.loadmat` is not used because one damaged byte can make
+it crash the process.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from scipy import io, sparse
+import numpy as np
+from numpy.typing import NDArray
 
+from ocgnn_scale import memory
 from ocgnn_scale.datasets.damage import reading
 from ocgnn_scale.datasets.named import checked_csr, from_named
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph
 
+_HEADER = 128
+_BYTE_ORDERS = {b"\0\1IM": "<", b"\1\0MI": ">"}  # by the header's last four bytes
+_NUMBERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
+_COMPRESSED = 15
+_SPARSE, _DENSE = 5, range(6, 16)  # classes of arrays
+_LOGICAL, _COMPLEX = 0x200, 0x800  # their flags
+
+_Element = tuple[int, memoryview]
+
 
 def read(path: Path) -> RawGraph:
-    with reading(path), path.open("rb") as file:
-        if io.matlab.matfile_version(file)[0] == 2:
-            raise InputError(f"{path}: is in MATLAB's 7.3 format; save it again with save(..., '-v7')")
-        arrays = {name: value for name, value in io.loadmat(file).items() if not name.startswith("__")}
-        for name, value in arrays.items():
-            if sparse.issparse(value) and value.format == "csc":
-                arrays[name] = checked_csr(value.data, value.indices, value.indptr, value.shape[::-1]).T
-    return from_named(arrays, str(path))
+    with reading(path):
+        variables = dict(_variables(path))
+    return from_named(variables, str(path))
+
+
+def _variables(path: Path) -> Iterator[tuple[str, Any]]:
+    data = memoryview(path.read_bytes())
+    order = _BYTE_ORDERS.get(bytes(data[_HEADER - 4 : _HEADER]))
+    if order is None:
+        raise InputError(f"{path}: is not a MATLAB file of version 5 to 7; save a 7.3 file again with '-v7'")
+    for kind, body in _elements(data[_HEADER:], order):
+        if kind == _COMPRESSED:
+            inflater = zlib.decompressobj()
+            inflated = inflater.decompress(body, memory.capacity() // 2)
+            if inflater.unconsumed_tail:
+                raise MemoryError
+            _, body = next(_elements(memoryview(inflated), order))
+        parts = _elements(body, order)
+        flags = int(_numbers(next(parts), order)[0])
+        if flags & _COMPLEX or flags & 0xFF not in (_SPARSE, *_DENSE):
+            continue
+        shape, name = _numbers(next(parts), order).tolist(), bytes(next(parts)[1]).decode("latin1")
+        if flags & 0xFF != _SPARSE:
+            yield name, _numbers(next(parts), order).reshape(shape, order="F")
+            continue
+        rows, offsets = _numbers(next(parts), order), _numbers(next(parts), order)
+        count = offsets[-1]  # the arrays may be longer
+        # MATLAB tags logical values with a wrong type, and they are all true anyway.
+        values = np.ones(len(rows), bool) if flags & _LOGICAL else _numbers(next(parts), order)
+        yield name, checked_csr(values[:count], rows[:count], offsets, shape[::-1]).T
+
+
+def _elements(data: memoryview, order: str) -> Iterator[_Element]:
+    """Each is a type, a length and that many bytes. Up to four bytes may share the eight with their tag."""
+    while data:
+        kind, size = struct.unpack_from(f"{order}II", data)
+        start, end = 8, 8 + size + (0 if kind == _COMPRESSED else -size % 8)
+        if kind >> 16:
+            kind, size, start, end = kind & 0xFFFF, kind >> 16, 4, 8
+        if start + size > len(data):
+            raise EOFError("a variable ends early")
+        yield kind, data[start : start + size]
+        data = data[end:]
+
+
+def _numbers(element: _Element, order: str) -> NDArray[Any]:
+    kind, body = element
+    return np.frombuffer(body, order + _NUMBERS[kind]).astype(_NUMBERS[kind], copy=False)

@@ -27,7 +27,7 @@ _LOWER_CASE = 0x20
 
 def stream(path: Path, dtype: DTypeLike, remedy: str, width: int | None = None) -> Iterator[NDArray[Any]]:
     """Chunks of rows, each [rows, width]. By default the first line sets the width."""
-    with reading(path, remedy), igzip.open(path) as file:
+    with reading(path, remedy), igzip.open(path) as file:  # type: ignore[no-untyped-call]
         first = file.readline(_LONGEST_LINE)
         parse = partial(_rows, width=width or first.count(b",") + 1, dtype=np.dtype(dtype))
         yield from in_threads(parse, _blocks(first, file))
@@ -49,7 +49,7 @@ def _blocks(start: bytes, file: Any) -> Iterator[bytes]:
 
 def _rows(block: bytes, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     text = np.frombuffer(block, np.uint8)
-    values = np.empty(min(np.count_nonzero(text == _NEWLINE) * width, len(text)))
+    values = np.empty(min(int(np.count_nonzero(text == _NEWLINE)) * width, len(text)))
     stop = _parse(text, width, _POWERS, values)
     if stop < len(text):
         line = block[block.rfind(b"\n", 0, stop) + 1 : block.find(b"\n", stop)]

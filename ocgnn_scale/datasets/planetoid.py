@@ -86,8 +86,8 @@ def _load(path: Path) -> Any:
             return found
         if not isinstance(found.state, dict):
             return _array(found)
-        parts = (_array(found.state[part]) for part in ("data", "indices", "indptr"))
-        return checked_csr(*parts, found.state["_shape"])
+        data, indices, indptr = (_array(found.state[part]) for part in ("data", "indices", "indptr"))
+        return checked_csr(data, indices, indptr, found.state["_shape"])
 
 
 def _array(record: _Record) -> NDArray[Any]:

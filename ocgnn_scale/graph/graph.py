@@ -3,6 +3,7 @@
 import operator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +53,8 @@ class Graph:
     """[N] in a `neighborhood`, the degrees in the graph that it was cut from."""
     full_strengths: NDArray[np.float32] | None = None
     """[N] likewise for the strengths, where there are weights."""
+    store: Path | None = field(default=None, init=False)
+    """The store that this very graph was opened from. A graph derived from it has none."""
     _checked: tuple[object, ...] = ()  # which adjacency arrays were checked, so that `replace` skips the pass
 
     def __post_init__(self) -> None:

@@ -35,7 +35,7 @@ def check_node_data(graph: "Graph") -> None:
         raise InputError(f"x has {graph.num_features:,} columns, and the limit is {MAX_FEATURES:,}")
     optional: list[tuple[str, DTypeLike, tuple[int | None, ...]]] = [
         ("weights", np.float32, (graph.num_edges,)),
-        ("y", np.int32, (nodes, None) if np.ndim(graph.y) == 2 else (nodes,)),
+        ("y", np.int32, (nodes, None) if getattr(graph.y, "ndim", 1) == 2 else (nodes,)),
         ("full_degrees", np.int32, (nodes,)),
         ("full_strengths", np.float32, (nodes,)),
     ]

@@ -20,8 +20,13 @@ def as_numpy(value: Any, what: str) -> NDArray[Any]:
         value = (tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor).numpy()
     elif hasattr(value, "toarray"):  # a SciPy matrix
         value = value.toarray()
+    elif isinstance(value, list | tuple | Set | Iterator):
+        value = list(value)
+        # NumPy would pad every text to the longest one, and turn long integers into floats.
+        if any(isinstance(entry, str) or (isinstance(entry, int) and entry >= 2**63) for entry in value):
+            return np.fromiter(value, object, len(value))
     try:
-        return np.asarray(list(value) if isinstance(value, Set | Iterator) else value)
+        return np.asarray(value)
     except ValueError:
         raise InputError(f"{what} have rows of different lengths; give an array") from None
 
@@ -80,7 +85,7 @@ def _by_id(given: NDArray[Any], ids: "pa.Array") -> NDArray[np.int64]:
     matches = pc.index_in(ids, value_set=wanted.dictionary)
     positions = np.full(len(wanted.dictionary), -1, np.int64)
     positions[np.asarray(matches.drop_null())] = np.asarray(pc.indices_nonzero(matches.is_valid()))
-    return positions[np.asarray(wanted.indices)]
+    return positions.take(np.asarray(wanted.indices))
 
 
 def _text(ids: Any) -> "pa.Array":

@@ -27,7 +27,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
 def widen(held: NDArray[Any]) -> NDArray[np.float32]:
     """Features of any of `DTYPES` as float32."""
     if held.dtype == BFLOAT16:
-        return np.left_shift(held, 16, dtype=np.uint32).view(np.float32)
+        return (held.astype(np.uint32) << 16).view(np.float32)
     return held.astype(np.float32, copy=False)
 
 

@@ -78,7 +78,9 @@ def open_store(path: str | os.PathLike[str]) -> Graph:
         if manifest["format"] != FORMAT:
             raise ValueError(f"{MANIFEST} belongs to another program")
         if manifest["version"] <= VERSION:
-            return _read_graph(manifest, folder)
+            graph = _read_graph(manifest, folder)
+            object.__setattr__(graph, "store", path.resolve())
+            return graph
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: the store is damaged ({error}); delete it and prepare it again") from None
     finally:
@@ -196,7 +198,9 @@ def _read_graph(manifest: dict[str, Any], folder: int) -> Graph:
 def _map(name: str, folder: int | None) -> mmap.mmap:
     with open(name, "rb", opener=partial(os.open, dir_fd=folder)) as file:
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    memory.prefer_huge_pages(pages)
+    # A miss on a huge page reads megabytes for one row, which pays only if the file then stays in memory.
+    if len(pages) < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4:
+        memory.prefer_huge_pages(pages)
     return pages
 
 

@@ -125,6 +125,12 @@ def test_planetoid_nodes_without_a_row_have_no_label(tmp_path):
     assert np.flatnonzero(graph.y == -1).tolist() == [16, 20] and not graph.x[[16, 20]].any()
 
 
+def test_matlab_variables_that_are_not_matrices_are_skipped(tmp_path):
+    others = {"title": "text", "cells": np.array([1, "a"], object), "info": {"year": 1}, "z": 1j}
+    io.savemat(tmp_path / "g.mat", {**others, "A": ADJACENCY.astype(bool), "X": X, "gnd": Y})
+    assert_equal(load_dataset(tmp_path / "g.mat"), Graph.from_edges(EDGES, X, y=Y))
+
+
 def test_dgraph_has_lists_for_masks_and_background_classes(tmp_path):
     times = {"edge_type": EDGES[0], "edge_timestamp": EDGES[0]}
     np.savez(tmp_path / "d.npz", x=X, y=np.arange(20) % 4, edge_index=EDGES.T, train_mask=[0, 1, 5], **times)

@@ -37,6 +37,11 @@ def test_ids_are_compared_as_text(named):
     assert named.locate([]).tolist() == []
 
 
+def test_ids_in_a_list_are_kept_exactly():
+    for ids in (["a", "a\0", "b" * 10**6, *map(str, range(10**5))], [-1, 2**63 + 1, 2**63 + 2]):
+        assert Graph.from_edges([], ids=ids).locate(ids).tolist() == list(range(len(ids)))
+
+
 def test_names_undo_locate(named):
     assert named.names([2, 0]).tolist() == ["x", "007"]
     assert PLAIN.names([2, 0]).tolist() == [2, 0]

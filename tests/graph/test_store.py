@@ -3,7 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +14,7 @@ from ocgnn_scale import Graph, InputError, load_dataset
 from ocgnn_scale.graph import neighborhood, open_store, save_store
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "store-v1"
+FIELDS = [field.name for field in fields(Graph) if field.name not in ("store", "_checked")]
 
 
 def full_graph():
@@ -34,7 +35,7 @@ def full_graph():
 
 
 def assert_same(graph, other):
-    for name in (field.name for field in fields(Graph) if not field.name.startswith("_")):
+    for name in FIELDS:
         mine, theirs = getattr(graph, name), getattr(other, name)
         assert type(mine) is type(theirs), name
         assert getattr(mine, "dtype", None) == getattr(theirs, "dtype", None), name
@@ -52,7 +53,7 @@ def leftovers(folder):
 
 
 def test_every_field_survives_a_store(tmp_path):
-    assert all(getattr(full_graph(), field.name) is not None for field in fields(Graph))
+    assert all(getattr(full_graph(), name) is not None for name in FIELDS)
     for graph in (full_graph(), Graph.from_edges([], num_nodes=2)):
         save_store(graph, tmp_path / "store")
         assert_same(open_store(tmp_path / "store"), graph)
@@ -61,6 +62,12 @@ def test_every_field_survives_a_store(tmp_path):
 
 def test_a_store_of_version_1_opens():
     assert_same(open_store(FIXTURE), full_graph())
+
+
+def test_only_the_opened_graph_names_its_store():
+    graph = open_store(FIXTURE)
+    assert graph.store == FIXTURE.resolve()
+    assert replace(graph, y=None).store is full_graph().store is None
 
 
 def test_arrays_are_read_only_and_aligned():
