@@ -22,7 +22,8 @@ def aggregate(
     Without `weight` the aggregate is not projected, and without `own_weight` there is no own term.
     `own` defaults to `x`. The rows of `x` are read where they lie, so `x` may be a whole feature store.
     """
-    return kernel("aggregate", x)(_checked(x, neighbors, reduce, weight, own, own_weight), relu)
+    z: Tensor = kernel("aggregate", x)(_checked(x, neighbors, reduce, weight, own, own_weight), relu)
+    return z
 
 
 def aggregate_distance(
@@ -41,7 +42,8 @@ def aggregate_distance(
     """
     operands = _checked(x, neighbors, reduce, weight, own, own_weight)
     center = _parameter("center", center, (operands.width,), x)
-    return kernel("aggregate_distance", x)(operands, center)
+    distances: Tensor = kernel("aggregate_distance", x)(operands, center)
+    return distances
 
 
 def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
@@ -55,7 +57,8 @@ def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> T
         raise ValueError(f"source must be [heads, width] with {x.shape[1]} values, not {list(source.shape)}")
     shape = tuple(source.shape)
     source, target = _parameter("source", source, shape, x), _parameter("target", target, shape, x)
-    return kernel("attend", x)(x, neighbors, source, target)
+    z: Tensor = kernel("attend", x)(x, neighbors, source, target)
+    return z
 
 
 def _checked(

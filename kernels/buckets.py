@@ -18,7 +18,8 @@ def histogram(values: Tensor) -> Tensor:
     if not values.is_floating_point():
         raise ValueError(f"values must be floating point, not {values.dtype}")
     values = values.detach().reshape(-1).float() + 0.0  # adding zero turns -0.0 into 0.0
-    return kernel("histogram", values)(values, BUCKETS)
+    counts: Tensor = kernel("histogram", values)(values, BUCKETS)
+    return counts
 
 
 def bucket_edges(device: torch.device | str = "cpu") -> Tensor:

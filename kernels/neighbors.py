@@ -1,6 +1,6 @@
 """One layout for sampled tables and whole CSR rows, so that each kernel is written once."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ class Neighbors(NamedTuple):
     """
 
     start: Tensor  # [R] int64
-    count: Tensor  # [R] int32
+    count: Tensor  # type: ignore[assignment]  # [R] int32; it hides tuple.count
     indices: Tensor  # [entries] int32 or int64; the unused places of a sampled table hold -1
     own: Tensor  # [R] like indices: the source row of the node itself
     num_sources: int
@@ -76,9 +76,9 @@ class Neighbors(NamedTuple):
         count, own = self.count[rows], self.own[rows]
         if isinstance(rows, Tensor):
             count, own = count * (rows >= 0), torch.where(rows >= 0, own, -1)
-        return self._replace(start=self.start[rows], count=count, own=own, **self.row_factors(rows))  # type: ignore[arg-type]
+        return self._replace(start=self.start[rows], count=count, own=own, **self.row_factors(rows))
 
-    def row_factors(self, rows: Tensor | slice) -> dict[str, Tensor]:
+    def row_factors(self, rows: Tensor | slice) -> dict[str, Any]:
         """Those of `row_scale` and `loop` that are present, at the given rows."""
         factors = {"row_scale": self.row_scale, "loop": self.loop}
         return {name: factor[rows] for name, factor in factors.items() if factor is not None}
@@ -100,7 +100,8 @@ class Neighbors(NamedTuple):
         return row, torch.arange(len(row), device=row.device) + (self.start - count.cumsum(0) + count)[row]
 
     def to(self, device: torch.device | str) -> "Neighbors":
-        return self._make(part.to(device) if isinstance(part, Tensor) else part for part in self)
+        parts: list[Any] = [part.to(device) if isinstance(part, Tensor) else part for part in self]
+        return Neighbors(*parts)
 
 
 class Aggregation(NamedTuple):

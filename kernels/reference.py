@@ -118,7 +118,7 @@ def _mix(z: Tensor) -> Tensor:
 
 def _shift(z: Tensor, bits: int) -> Tensor:
     """A right shift that brings in zeros, as on an unsigned integer."""
-    return (z >> bits) & (2 ** (64 - bits) - 1)
+    return (z >> bits) & ((1 << (64 - bits)) - 1)
 
 
 def _take(values: Tensor, places: Tensor, padding: int) -> Tensor:

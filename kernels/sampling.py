@@ -83,7 +83,7 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: in
     if rate == 0:
         return x
     arguments = nodes.contiguous(), rate, _key_tensor(key, x), stream
-    result: Tensor = _Dropout.apply(x, kernel("dropout", x), arguments)
+    result: Tensor = _Dropout.apply(x, kernel("dropout", x), arguments)  # type: ignore[no-untyped-call]
     return result
 
 

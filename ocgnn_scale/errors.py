@@ -2,7 +2,7 @@
 
 
 class InputError(ValueError):
-    """A file, an array or a setting cannot be used. The message says what was found, where, and what to do."""
+    """A file, an array or a setting cannot be used. It says what was found, where, and what to do."""
 
 
 class TrainingError(RuntimeError):

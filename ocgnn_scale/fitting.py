@@ -53,7 +53,8 @@ class Fit:
 
 def fit(
     settings: Settings, graph: Graph, protocol: Protocol, *, ranks: Ranks = SOLO,
-    checkpoint_path: Path | None = None, on_epoch: EpochCallback | None = None, clock: Stopwatch | None = None,
+    checkpoint_path: Path | None = None, on_epoch: EpochCallback | None = None,
+    clock: Stopwatch | None = None,
 ) -> Fit:  # fmt: skip
     """Train and score. A checkpoint that is there is resumed. The protocol's labels are never read."""
     clock = Stopwatch() if clock is None else clock
@@ -137,7 +138,7 @@ def _train(
             steps,
             history,
             on_epoch=on_epoch,
-            save=checkpoint and save,
+            save=save if checkpoint else None,
             save_every=settings.checkpoint_every,
         )
     return step.seeds_taken
@@ -156,7 +157,7 @@ def _check_batch(recipe: Recipe, data: Prepared, seeds: int) -> None:
     size += 20 * sum(weight.numel() for weight in recipe.objective.parameters())
     if size > memory.capacity():
         raise InputError(
-            f"a batch can need {size / 2**30:,.1f} GiB, and this machine allows {memory.capacity() / 2**30:,.1f}; "
+            f"a batch can need {size / 2**30:,.1f} GiB, and only {memory.capacity() / 2**30:,.1f} are allowed; "
             "lower batch_size, fanout or hidden"
         )
 
@@ -164,4 +165,4 @@ def _check_batch(recipe: Recipe, data: Prepared, seeds: int) -> None:
 def _digest(graph: Graph, roles: Roles) -> str:
     """Tells a checkpoint's data from other data."""
     arrays = [graph.indptr, graph.indices, graph.x, graph.weights, *vars(roles).values()]
-    return "-".join(f"{zlib.crc32(np.ascontiguousarray(part)):x}" for part in arrays if part is not None)
+    return "-".join(f"{zlib.crc32(np.ascontiguousarray(part).data):x}" for part in arrays if part is not None)

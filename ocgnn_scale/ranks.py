@@ -14,6 +14,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.rendezvous import rendezvous
 
 from ocgnn_scale import memory, progress
 from ocgnn_scale.errors import InputError
@@ -41,7 +42,7 @@ class Ranks:
         index = self.local_rank if name in ("auto", "cuda") else int(name.removeprefix("cuda:"))
         if index >= torch.cuda.device_count():
             raise InputError(
-                f"device cuda:{index} is needed, but torch finds {torch.cuda.device_count()} GPUs; use device cpu"
+                f"cuda:{index} is needed, but torch finds {torch.cuda.device_count()} GPUs; use device cpu"
             )
         return torch.device("cuda", index)
 
@@ -173,12 +174,11 @@ def join_ranks(device: str = "auto") -> Iterator[Ranks]:
     on_gpu = ranks.device(device) != CPU
     if on_gpu:
         torch.cuda.set_device(ranks.device(device))
-    store, _, _ = next(dist.rendezvous("env://", timeout=_PATIENCE))
+    store, _, _ = next(rendezvous("env://", timeout=_PATIENCE))
+    # Without the prefix, restarted workers would read the dead ones' addresses from the store.
     dist.init_process_group(
         "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
-        store=dist.PrefixStore(
-            f"attempt-{restarts()}", store
-        ),  # or a restart reads the dead ranks' addresses
+        store=dist.PrefixStore(f"attempt-{restarts()}", store),  # type: ignore[attr-defined]
         rank=ranks.rank,
         world_size=ranks.size,
         timeout=_PATIENCE,

@@ -63,5 +63,5 @@ def check_version(path: Path, header: Any, newest: int) -> None:
         raise InputError(f"{path}: has no format version, so it is not the kind of file expected here")
     if version > newest:
         raise InputError(
-            f"{path}: has format version {version}, but this release reads up to {newest}; upgrade ocgnn-scale"
+            f"{path}: has format version {version}, and this ocgnn-scale reads up to {newest}; upgrade it"
         )

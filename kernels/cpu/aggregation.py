@@ -18,12 +18,12 @@ from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce
 
 
 def aggregate(operands: Aggregation, relu: bool) -> Tensor:
-    result: Tensor = _Aggregate.apply(*operands, None, relu)
+    result: Tensor = _Aggregate.apply(*operands, None, relu)  # type: ignore[no-untyped-call]
     return result
 
 
 def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
-    result: Tensor = _Aggregate.apply(*operands, center, False)
+    result: Tensor = _Aggregate.apply(*operands, center, False)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -36,14 +36,14 @@ class _Aggregate(torch.autograd.Function):
         width = (x if weight is None else weight).shape[1]
         none = np.empty((0, width), np.float32)
         ctx.rows, ctx.reduce, ctx.relu = Rows.of(neighbors), REDUCTIONS[reduce], relu
-        ctx.sources = array(x), array(x[:, :0] if own is None else own)
+        ctx.x, ctx.own = array(x), array(x[:, :0] if own is None else own)
         ctx.weights = (
             none if weight is None else array(weight),
             none if own_weight is None else array(own_weight),
         )
         ctx.own_is_x, ctx.takes_sparse_gradient = own is x, center is None
         middle = ABSENT if center is None else array(center)
-        result = run_tiles(ctx.rows, *ctx.sources, ctx.reduce, ctx.weights, relu, middle)
+        result = run_tiles(ctx.rows, ctx.x, ctx.own, ctx.reduce, ctx.weights, relu, middle)
         out = torch.from_numpy(result if center is None else result[:, 0])
         ctx.save_for_backward(x, weight, own, own_weight, center, out if relu else None)
         return out
@@ -55,7 +55,7 @@ class _Aggregate(torch.autograd.Function):
         needs_x, _, _, needs_weight, needs_own, needs_own_weight, needs_center, _ = ctx.needs_input_grad
         active, values = RowGradient.of(grad if center is None else grad[:, None])
         rows, width = ctx.rows.select(active), x.shape[1]
-        joined = torch.from_numpy(run_tiles(rows, *ctx.sources, ctx.reduce))  # [active, F + G]
+        joined = torch.from_numpy(run_tiles(rows, ctx.x, ctx.own, ctx.reduce))  # [active, F + G]
 
         grad_z = torch.from_numpy(values)
         if center is not None:
@@ -78,11 +78,9 @@ class _Aggregate(torch.autograd.Function):
                 parts.append(grad_z @ own_weight.T)
             aggregated = joined.numpy() if ctx.own_is_x else np.ascontiguousarray(joined.numpy()[:, :width])
             grad_joined = torch.cat(parts, 1).numpy()
-            grad_x = spread(
-                rows, ctx.sources[0], ctx.reduce, aggregated, grad_joined, ctx.own_is_x
-            ).for_tensor(x)
+            grad_x = spread(rows, ctx.x, ctx.reduce, aggregated, grad_joined, ctx.own_is_x).for_tensor(x)
         if needs_own and not ctx.own_is_x:
-            grad_own = _own_gradient(rows, ctx.sources[1], (grad_z @ own_weight.T).numpy()).for_tensor(own)
+            grad_own = _own_gradient(rows, ctx.own, (grad_z @ own_weight.T).numpy()).for_tensor(own)
         grad_center = -grad_z.sum(0) if needs_center else None
         grad_own_weight = grad_own_weight if needs_own_weight else None
         return grad_x, None, None, grad_weight, grad_own, grad_own_weight, grad_center, None

@@ -9,7 +9,17 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, claim, fma, load, peek, splat, total
-from ocgnn_scale.kernels.cpu.launch import Array, Rows, array, compiled, empty, inner, threaded, threads_for
+from ocgnn_scale.kernels.cpu.launch import (
+    ZERO,
+    Array,
+    Rows,
+    array,
+    compiled,
+    empty,
+    inner,
+    threaded,
+    threads_for,
+)
 from ocgnn_scale.kernels.cpu.spread import RowGradient, add_row, number_sources
 from ocgnn_scale.kernels.cpu.tiles import SUM, list_entries, prefetch_row
 from ocgnn_scale.kernels.neighbors import Neighbors
@@ -19,7 +29,7 @@ _SLOPE = np.float32(0.2)
 
 
 def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
-    result: Tensor = _Attend.apply(x, neighbors, source, target)
+    result: Tensor = _Attend.apply(x, neighbors, source, target)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -63,7 +73,7 @@ def _work(rows: Rows, x: Array, source: Array, target: Array, claims: Array, out
     heads, width = source.shape
     low = claim(claims) * _TILE
     while low < len(out):
-        sources, shares, ends = list_entries(rows, low, min(low + _TILE, len(out)), np.int64(SUM), heads > 0)
+        sources, shares, ends = list_entries(rows, low, min(low + _TILE, len(out)), ZERO + SUM, heads > 0)
         begin = fetched = 0
         for i in range(len(ends)):
             end = ends[i]

@@ -19,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ABSENT = np.empty(0, np.float32)
 """Stands for a factor that is not there. None would be another type, and so another compilation."""
 
+ZERO: Any = np.int64(0)
+"""Numba types a literal 0 apart from other integers, and would compile a callee twice."""
+
 _THREAD_WORK = 1 << 17  # values moved, below which a thread is not worth waking
 
 # Fused multiply-adds and reordered sums are welcome. Assuming that there is no NaN would hide divergence.

@@ -64,7 +64,7 @@ def _work(
             start, degree = (rows.start[node], rows.counts[node]) if node >= 0 else (0, 0)
             count[i], first, state = min(degree, fanout), i * fanout, _state(key, stream, node)
             for j in range(count[i]):
-                pick = np.int64(j)
+                pick = j
                 if degree > fanout:  # Floyd: draw from 0..top, and take top itself if that one is taken
                     top = degree - fanout + j
                     pick, taken = (_draw(state, j) * (top + 1)) >> 32, False

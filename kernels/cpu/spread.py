@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, equal, fma, load, peek, splat, store
-from ocgnn_scale.kernels.cpu.launch import Array, Rows, compiled, empty, inner
+from ocgnn_scale.kernels.cpu.launch import ZERO, Array, Rows, compiled, empty, inner
 from ocgnn_scale.kernels.cpu.tiles import MAX, list_entries
 
 
@@ -56,7 +56,7 @@ def spread(rows: Rows, x: Array, reduce: int, joined: Array, grad: Array, with_o
 def number_sources(
     rows: Rows, reduce: int, with_own: bool, slots: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The entries of all rows, and the sources that they touch. `slots` gets each one's place in that list."""
+    """The entries of all rows, and the sources that they touch. `slots` gets their places."""
     sources, factors, ends = _mark(rows, reduce, with_own, slots)
     touched = np.flatnonzero(slots != 0)
     slots[touched] = np.arange(len(touched), dtype=np.int32)
@@ -65,7 +65,7 @@ def number_sources(
 
 @compiled
 def _mark(rows: Rows, reduce: int, with_own: bool, slots: Array) -> tuple[Array, Array, Array]:
-    sources, factors, ends = list_entries(rows, np.int64(0), len(rows.own), reduce, with_own)
+    sources, factors, ends = list_entries(rows, ZERO, len(rows.own), reduce, with_own)
     for source in sources:
         slots[max(source, ~source)] = 1
     return sources, factors, ends

@@ -19,7 +19,17 @@ from ocgnn_scale.kernels.cpu.intrinsics import (
     store,
     total,
 )
-from ocgnn_scale.kernels.cpu.launch import ABSENT, Array, Rows, compiled, empty, inner, threaded, threads_for
+from ocgnn_scale.kernels.cpu.launch import (
+    ABSENT,
+    ZERO,
+    Array,
+    Rows,
+    compiled,
+    empty,
+    inner,
+    threaded,
+    threads_for,
+)
 
 SUM, MEAN, MAX = range(3)
 REDUCTIONS = {"sum": SUM, "mean": MEAN, "max": MAX}
@@ -74,7 +84,7 @@ def _run(
         _work(rows, x, own, reduce, packed, width, relu, center, scratch, 0, claims, out)
     else:
         for thread in prange(len(scratch)):
-            _work(rows, x, own, reduce, packed, width, relu, center, scratch, np.int64(thread), claims, out)
+            _work(rows, x, own, reduce, packed, width, relu, center, scratch, ZERO + thread, claims, out)
 
 
 @inner
@@ -84,7 +94,7 @@ def _work(
 ) -> None:  # fmt: skip
     """Take tiles from the shared counter until none is left, so that a hub delays only its own thread."""
     tile, z, size = scratch[thread, 0], scratch[thread, 1], len(rows.own)
-    low, fetched = claim(claims) * _TILE, np.int64(0)
+    low, fetched = claim(claims) * _TILE, ZERO
     sources, factors, ends = list_entries(rows, low, min(low + _TILE, size), reduce, own.shape[1] > 0)
     while low < size:
         _gather(x, own, sources, factors, ends, reduce, fetched, tile)
@@ -200,7 +210,7 @@ def _project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Arr
         x.shape[1] + own.shape[1] - depth
     )  # leading columns that have no weights, and are added as they are
     rounds = strips * (_TILE // _GROUP) * ((depth + _DEPTH - 1) // _DEPTH)
-    pace, fetched = min(len(upcoming) // rounds + 1, 1 + 1536 // (x.shape[1] * x.itemsize + 64)), np.int64(0)
+    pace, fetched = min(len(upcoming) // rounds + 1, 1 + 1536 // (x.shape[1] * x.itemsize + 64)), ZERO
     for strip in range(strips):
         for i in range(0, size, _GROUP):
             at = i * stride + strip * WIDTH

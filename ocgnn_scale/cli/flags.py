@@ -17,7 +17,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON
 
 
 def expand_flags(command: Command) -> Command:
-    """Give a command a flag for every field of its dataclass parameters, and pass it the filled dataclasses."""
+    """Give a command a flag for every field of its dataclass parameters, and pass those filled in."""
     parameters = inspect.signature(command).parameters
     groups: dict[str, Any] = {
         name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)

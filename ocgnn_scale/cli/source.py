@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 class Source:
     dataset: Annotated[
         str | None,
-        Option(
-            help="demo, cora, citeseer, pubmed, ogbn-NAME, synthetic:NAME or :NODES,EDGES,FEATURES, or a path."
-        ),
+        Option(help="demo, cora, citeseer, pubmed, ogbn-NAME, synthetic:NODES,EDGES,FEATURES, or a path."),
     ] = None
     edges: Annotated[Path | None, Option(help="A table of edges: CSV, TSV, an edge list or Parquet.")] = None
     features: Annotated[Path | None, Option(help="A table of nodes, with an id and their features.")] = None

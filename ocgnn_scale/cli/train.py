@@ -96,7 +96,8 @@ def _run(source: Source, known: Known, settings: Settings, folder: Path, ranks: 
     direction = "directed" if graph.directed else "undirected"
     mode = "inductive: evaluation nodes are hidden" if settings.inductive else "transductive"
     progress.say(
-        f"{source.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, {graph.num_features:,} features"
+        f"{source.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, "
+        f"{graph.num_features:,} features"
     )
     for line in (*graph.notes, f"Edges are {direction}, and training is {mode}", f"Using {protocol.rule}"):
         progress.say(line)
@@ -122,6 +123,6 @@ def _summary(metrics: dict[str, Any], folder: Path) -> str:
         *metrics["notes"],
         metrics["threshold"] is not None and f"Flagged {metrics['flagged']:,} of {metrics['nodes']:,} nodes",
         quality and f"On {metrics['test_nodes']:,} test nodes: {quality}",
-        f"Wrote {folder / 'scores.csv'} and {folder / 'report.html'} in {sum(metrics['seconds'].values()):.1f} s",
+        f"Wrote {folder / 'scores.csv'} and {folder / 'report.html'}",
     ]
-    return "\n".join(filter(None, lines))
+    return "\n".join(line for line in lines if line)

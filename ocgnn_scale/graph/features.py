@@ -1,4 +1,4 @@
-"""The plain preparation of features: a shift and a scale for each column, and stand-ins where there are none."""
+"""Plain feature preparation: a shift and a scale for each column, and stand-ins where there are none."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ DEGREE_COLUMNS = (
 def scaled_features(
     graph: Graph, scaling: str, precision: str, statistics: Statistics, ranks: Ranks
 ) -> Tensor:
-    """[N, F] features, centred on the mean of all nodes of the training graph, standardised, or as they are."""
+    """[N, F] features: centred on the mean of all the training graph's nodes, standardised, or as given."""
     x = as_tensor(graph.x) if graph.num_features else degree_columns(graph, ranks)
     dtype = PRECISIONS[precision]
     if scaling == "none" and dtype in (x.dtype, torch.float32):

@@ -26,7 +26,8 @@ ENCODERS = {
     "sage": Kind(lambda i, o, _: [Convolution(i, o, root=True)], "random-walk"),
     "sage-max": Kind(lambda i, o, _: [Convolution(i, o, "max", root=True)]),
     "gcn": Kind(lambda i, o, _: [Convolution(i, o)], "symmetric", self_loops=True),
-    "gin": Kind(lambda i, o, _: [Convolution(i, o), Linear(o, o)], "none", self_loops=True),
+    # GIN's own sum is the normalization "none". Under it, distances measure mostly the degree.
+    "gin": Kind(lambda i, o, _: [Convolution(i, o), Linear(o, o)], "random-walk", self_loops=True),
     "gat": Kind(lambda i, o, heads: [Linear(i, o, relu=False), Attention(o, heads)]),
     "mlp": Kind(lambda i, o, _: [Linear(i, o)]),
 }

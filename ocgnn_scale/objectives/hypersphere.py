@@ -45,7 +45,7 @@ class Sphere(nn.Module):
         return radius2
 
     def settle(self, exact_distances: Tensor) -> None:
-        """Set r² from the training normals' exact distances: sampling and dropout inflate those of training."""
+        """Set r² from the training normals' exact distances. Sampling and dropout inflate a batch's."""
         self.radius2.copy_(StreamingQuantile(1 - self.beta).update(exact_distances).value())
 
     def outside_share(self) -> float:

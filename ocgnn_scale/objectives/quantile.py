@@ -54,5 +54,5 @@ class StreamingQuantile(nn.Module):
         places = torch.minimum(rank.floor() + self._offsets, total - 0.5)  # the middles of the two values
         bucket = torch.searchsorted(through, places)
         remaining = (through[bucket] - places) / self.counts[bucket]  # the bucket's share above the place
-        lower, upper = self.edges[bucket + 1].lerp(self.edges[bucket], remaining)
-        return lower.lerp(upper, rank.frac()).float()
+        values = self.edges[bucket + 1].lerp(self.edges[bucket], remaining)
+        return values[0].lerp(values[1], rank.frac()).float()

@@ -24,8 +24,8 @@ class ClassifyRecipe(Recipe):
     defaults: ClassVar[dict[str, Any]] = {
         "scaling": "none",
         "batch_size": 1024,
-        "lr": 1e-2,
-        "weight_decay": 1.0,
+        "lr": 3e-3,
+        "weight_decay": 0.0,
         "dropout": 0.5,
     }
     objective: Classify
@@ -43,6 +43,7 @@ class ClassifyRecipe(Recipe):
         assert self.settings.batch_size is not None
         labels = self.objective.labels = torch.zeros(len(data.x), dtype=torch.int64)
         labels[roles.labelled] = torch.searchsorted(self.statistics["classes"], torch.tensor(roles.classes))
+        self.objective.num_labelled = len(roles.labelled)
         return [ShuffledSeeds(roles.labelled, self.settings.batch_size, self.settings.seed)]
 
     def measure(self, data: Prepared) -> Tensor:

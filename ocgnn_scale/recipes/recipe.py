@@ -152,7 +152,7 @@ class Recipe(ABC):
         """Fit what comes after the network, on the training graph."""
 
     def calibrate(self, data: Prepared, roles: Roles, measured: Tensor) -> None:  # noqa: B027
-        """Set the threshold, on the whole graph: that is not the training graph where training is inductive."""
+        """Set the threshold on the whole graph, of which inductive training saw only a part."""
 
     @abstractmethod
     def columns(self, measured: Tensor, false_alarm_rate: float | None = None) -> Columns:

@@ -20,7 +20,7 @@ from ocgnn_scale.scoring.layerwise import Prepared
 
 
 class SimilarityRecipe(Recipe):
-    """The score is 1 less the cosine between a node's embedding and its neighbours' mean. Nothing is flagged."""
+    """score = 1 - cos(embedding, the neighbours' mean embedding). Nothing is flagged."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "scaling": "center",

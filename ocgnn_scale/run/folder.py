@@ -21,7 +21,7 @@ RESULTS = (METRICS, CONFIG, MODEL, SCORES, REPORT)
 
 
 def default_folder(data_name: str, reuse: bool) -> Path:
-    """`runs/NAME`, or the first of `runs/NAME-2` and so on that is free. With `reuse`, the last that is not."""
+    """The first free one of `runs/NAME`, `runs/NAME-2` and so on. With `reuse`, the last one taken."""
     name = re.sub(r"[^\w-]+", "-", Path(data_name).name.split(".")[0]).strip("-") or "run"
     previous = Path("runs", name)
     for number in count(1):

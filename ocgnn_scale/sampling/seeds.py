@@ -1,4 +1,4 @@
-"""Which nodes a step takes. That is a function of the step alone, so a run can resume anywhere, on any ranks."""
+"""Which nodes a step takes: a function of the step alone, so that a run can resume on any ranks."""
 
 from typing import Any, Protocol
 

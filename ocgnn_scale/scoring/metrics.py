@@ -1,4 +1,4 @@
-"""How well scores rank anomalies. scikit-learn gives the same values, but takes most of a second to import."""
+"""How well scores rank anomalies. scikit-learn gives the same values, but is slow to import."""
 
 from typing import Any
 
