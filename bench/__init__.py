@@ -1,0 +1,1 @@
+"""Benchmarks beside other libraries. `python -m bench --help` lists the speed rows."""

@@ -1,0 +1,100 @@
+"""PyG at its best: pyg-lib's sampler called directly, and a sparse product on trimmed layers.
+
+The forms are the products to choose from: torch-sparse's, and torch's own CSR product, which PyG also uses.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import accumulate
+
+import pyg_lib
+import torch
+from torch import Tensor
+from torch_sparse import SparseTensor
+
+from bench.contenders.blocks import block_task
+from bench.contenders.peer import Csr
+from bench.work import Task, Work
+
+
+class TorchSparseBlock:
+    def __init__(self, indptr: Tensor, column: Tensor, sources: int, row: Tensor | None = None) -> None:
+        self.indptr, self.column, self.row = indptr, column, row
+        self.rows, self.sources = len(indptr) - 1, sources
+
+    @cached_property
+    def matrix(self) -> SparseTensor:
+        size = self.rows, self.sources
+        return SparseTensor(self.row, self.indptr, self.column, None, size, is_sorted=True, trust_data=True)
+
+    def reduce(self, h: Tensor, how: str) -> Tensor:
+        return self.matrix.matmul(h, reduce=how)
+
+    def shares(self, source: Tensor, target: Tensor) -> Tensor:
+        """[edges, H] the softmax of the logits over each row."""
+        logits = source.index_select(0, self.column) + target.index_select(0, self.matrix.storage.row())
+        return pyg_lib.ops.softmax_csr(torch.nn.functional.leaky_relu(logits, 0.2), self.indptr)
+
+    def attend(self, z: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        self.matrix.storage.csr2csc()  # sorted once, for all heads
+        heads = zip(map(Tensor.contiguous, self.shares(source, target).unbind(1)), z.unbind(1), strict=True)
+        return torch.stack([self.matrix.set_value(share, "csr").matmul(rows) for share, rows in heads], 1)
+
+
+class TorchBlock(TorchSparseBlock):
+    @cached_property
+    def csr(self) -> Tensor:
+        ones, size = torch.ones(len(self.column)), (self.rows, self.sources)
+        return torch.sparse_csr_tensor(self.indptr, self.column, ones, size, check_invariants=False)
+
+    def reduce(self, h: Tensor, how: str) -> Tensor:
+        return torch.sparse.mm(self.csr, h, "amax" if how == "max" else how)
+
+    def attend(self, z: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        """As GATConv does it: a message for each edge, added up by row."""
+        messages = z.index_select(0, self.column) * self.shares(source, target)[:, :, None]
+        row = self.matrix.storage.row()[:, None, None].expand_as(messages)
+        return z.new_zeros(self.rows, *z.shape[1:]).scatter_add_(0, row, messages)
+
+
+class BagBlock(TorchSparseBlock):
+    """No part of PyG, but torch's fastest sum of gathered rows on a CPU, and so a rival of the fused op."""
+
+    def reduce(self, h: Tensor, how: str) -> Tensor:
+        sums = torch.nn.functional.embedding_bag(
+            self.column, h, self.indptr, mode="sum", include_last_offset=True
+        )
+        return sums.div_(self.indptr.diff().clamp_(min=1)[:, None]) if how == "mean" else sums
+
+
+FORMS = {"torch-sparse": TorchSparseBlock, "csr": TorchBlock, "bag": BagBlock}
+
+
+class PygLib:
+    fused_update = True
+
+    def __init__(self, work: Work, block: type[TorchSparseBlock], graph: Csr) -> None:
+        self.fanout, self.block, self.graph = list(work.fanout), block, graph
+
+    def sample(self, seeds: Tensor) -> tuple[Tensor, Callable[[], list[TorchSparseBlock]]]:
+        row, column, nodes, _, new_nodes, new_edges = pyg_lib.sampler.neighbor_sample(
+            self.graph.indptr, self.graph.indices, seeds, self.fanout, return_edge_id=False
+        )
+
+        def blocks() -> list[TorchSparseBlock]:
+            sizes = list(accumulate(new_nodes))
+            indptr = torch._convert_indices_from_coo_to_csr(row, sizes[-2])
+            return [
+                self.block(indptr[: sizes[hop] + 1], column[:edges], sizes[hop + 1], row[:edges])
+                for hop, edges in enumerate(accumulate(new_edges))
+            ][::-1]
+
+        return nodes, blocks
+
+    def first_rows(self, rows: int) -> TorchSparseBlock:
+        indptr, indices, x = self.graph
+        return self.block(indptr[: rows + 1], indices[: indptr[rows]], len(x))
+
+
+def task(work: Work, form: str) -> Task:
+    return block_task(work, partial(PygLib, work, FORMS[form]))

@@ -1,0 +1,43 @@
+"""The benchmark's graphs. Each is generated once, into a store under .peers/data."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bench.environments import PEERS
+from ocgnn_scale.datasets import prepare_dataset
+from ocgnn_scale.graph import Graph, save_store
+
+DATA = PEERS / "data"
+
+# Name: the graph, and its stand-in in a rehearsal. The sizes are nodes, undirected edges and features.
+GRAPHS = {
+    "check": ("synthetic:2000,5000,100", "synthetic:2000,5000,100"),  # sparse enough to have isolated nodes
+    "cora": ("synthetic:2708,5278,1433", "synthetic:2708,5278,150"),
+    "arxiv": ("synthetic:arxiv", "synthetic:4000,28000,128"),
+    "products": ("synthetic:products", "synthetic:5000,120000,100"),
+    "hubs": ("hubs:200000,2000000,100", "hubs:3000,30000,100"),
+    "narrow": ("synthetic:169343,1166243,10", "synthetic:4000,28000,10"),
+    "wide": ("synthetic:100000,700000,1500", "synthetic:2000,14000,300"),
+}
+_HUBS = 16
+
+
+def store(name: str, quick: bool) -> Path:
+    source = GRAPHS[name][quick]
+    path = DATA / source.replace(":", "-").replace(",", "-")
+    if not path.exists():
+        DATA.mkdir(parents=True, exist_ok=True)
+        if source.startswith("hubs:"):
+            save_store(_hubs(*map(int, source.removeprefix("hubs:").split(","))), path)
+        else:
+            prepare_dataset(source, path, data_dir=DATA)
+    return path
+
+
+def _hubs(nodes: int, edges: int, features: int) -> Graph:
+    """Half of the edges end at one of a few hubs."""
+    rng = np.random.default_rng(0)
+    pairs = rng.integers(nodes, size=(2, edges))
+    pairs[1, ::2] = rng.choice(nodes, _HUBS)[pairs[1, ::2] % _HUBS]
+    return Graph.from_edges(pairs, rng.standard_normal((nodes, features), np.float32))

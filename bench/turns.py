@@ -1,0 +1,144 @@
+"""Contenders in their own processes: checked against ours, then timed in turns."""
+
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench import environments
+from bench.work import Work
+
+TOLERANCE = 1e-3
+"""Of ‖theirs - ours‖ / ‖ours‖. Sums in another order differ by 1e-6; another model differs by 0.1 or more."""
+
+
+class Contender(NamedTuple):
+    environment: str
+    module: str
+    form: str = ""
+    checked: bool = True
+    """False for one that is not meant to give our exact fp32 results."""
+    beside_busy: bool = False
+
+
+CONTENDERS = {
+    "ours": Contender("ours", "ours"),
+    "ours, shortcuts": Contender("ours", "ours", "shortcuts", checked=False),
+    "ours, beside a busy process": Contender("ours", "ours", beside_busy=True),
+    "gather only": Contender("ours", "ours", "gather", checked=False),
+    "PyG, torch-sparse": Contender("pyg", "pyg_trimmed", "torch-sparse"),
+    "PyG, torch CSR": Contender("pyg", "pyg_trimmed", "csr"),
+    "torch embedding_bag": Contender("pyg", "pyg_trimmed", "bag"),
+    "plain PyG": Contender("pyg", "pyg_plain"),
+    "PyGOD": Contender("pyg", "pygod_fit"),
+    "DGL": Contender("dgl", "dgl_blocks"),
+}
+
+
+class Arena:
+    """A process for each environment. One that waits is suspended, since idle OpenMP threads spin."""
+
+    def __init__(self, *, quick: bool = False, seconds: float = 0.5, rounds: int = 3) -> None:
+        """Each contender gets `rounds` turns of `seconds`. `quick` asks for the tiny graphs."""
+        self.quick, self.seconds, self.rounds = quick, seconds, rounds
+        self._workers: dict[str, subprocess.Popen[str]] = {}
+        self.versions: dict[str, dict[str, str]] = {}
+
+    def check(self, names: Sequence[str], work: Work) -> float:
+        """The largest difference from our results, with every neighbour taken. Raises if it is too large."""
+        work, found = replace(work, fanout=(-1,) * len(work.fanout)), {}
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "outputs.npz")
+            for name in dict.fromkeys(["ours", *(name for name in names if CONTENDERS[name].checked)]):
+                self._open(name, work)
+                self._ask(name, "outputs", name=name, path=str(path))
+                with np.load(path) as arrays:
+                    found[name] = list(arrays.values())
+        differences = {name: difference(arrays, found["ours"]) for name, arrays in found.items()}
+        for name, gap in differences.items():
+            if not gap <= TOLERANCE:
+                raise RuntimeError(f"{name} differs from ours by {gap:.2g} on {work}")
+        return max(differences.values())
+
+    def race(self, names: Sequence[str], work: Work) -> dict[str, list[float]]:
+        """Seconds of every run of each contender, after a turn to warm up.
+
+        A contender whose runs are so long that it has had twice its share of the time sits out.
+        """
+        seconds, rounds = self.seconds, self.rounds
+        times: dict[str, list[float]] = {name: [] for name in names}
+        for name in names:
+            self._open(name, work)
+            self._ask(name, "time", name=name, seconds=seconds / 2)
+        for _ in range(rounds):
+            for name in names:
+                if sum(times[name]) < 2 * rounds * seconds:
+                    with _busy_process() if CONTENDERS[name].beside_busy else nullcontext():
+                        times[name] += self._ask(name, "time", name=name, seconds=seconds)
+        for environment, name in {CONTENDERS[name].environment: name for name in names}.items():
+            self.versions[environment] = self._ask(name, "versions")
+            self._ask(name, "clear")
+        return times
+
+    def close(self) -> None:
+        """End the processes. Any later request starts new ones."""
+        while self._workers:
+            with self._workers.popitem()[1] as worker:
+                worker.kill()
+
+    def _open(self, name: str, work: Work) -> None:
+        contender = CONTENDERS[name]
+        self._ask(name, "open", name=name, module=contender.module, form=contender.form, work=asdict(work))
+
+    def _ask(self, contender: str, method: str, **arguments: Any) -> Any:
+        environment = CONTENDERS[contender].environment
+        if environment not in self._workers:
+            self._workers[environment] = subprocess.Popen(
+                [environments.python(environment), "-W", "ignore", "-m", "bench.worker"],
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=environments.ROOT,
+                env=os.environ | {"DGLBACKEND": "pytorch"},
+                process_group=0,  # so that the system ends a suspended worker if this process is killed
+            )  # fmt: skip
+        worker = self._workers[environment]
+        assert worker.stdin and worker.stdout
+        worker.send_signal(signal.SIGCONT)
+        print(json.dumps([method, arguments]), file=worker.stdin, flush=True)
+        if not (answer := worker.stdout.readline()):
+            raise RuntimeError(f"{contender} failed in {method}; its error is above")
+        worker.send_signal(signal.SIGSTOP)
+        return json.loads(answer)
+
+
+def difference(theirs: Sequence[Any], ours: Sequence[Any]) -> float:
+    """The largest relative difference between two lists of arrays. NaN and other shapes count as infinite."""
+    if [part.shape for part in theirs] != [part.shape for part in ours]:
+        return np.inf
+    gaps = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(theirs, ours, strict=True)]
+    return float(np.nan_to_num(np.max(gaps), nan=np.inf, posinf=np.inf))
+
+
+def summary(times: Sequence[float]) -> dict[str, float]:
+    return {"median": statistics.median(times), "mean": statistics.fmean(times), "runs": len(times)}
+
+
+@contextmanager
+def _busy_process() -> Iterator[None]:
+    with subprocess.Popen(
+        [sys.executable, "-uSc", "print()\nwhile True: pass"], stdout=subprocess.PIPE
+    ) as busy:
+        try:
+            assert busy.stdout
+            busy.stdout.readline()
+            yield
+        finally:
+            busy.kill()

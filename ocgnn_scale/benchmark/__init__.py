@@ -1,0 +1,1 @@
+"""Throughput on this machine, as `ocgnn-scale bench` reports it."""
