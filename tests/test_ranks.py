@@ -1,0 +1,128 @@
+"""Real torchrun, on loopback."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from ocgnn_scale import OCGNN
+from tests.commands import finish, free_port, read_metrics, read_scores, run_here, start, torchrun, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+
+# Three chunks of rows, and batches that do not divide among 2 or 3 ranks.
+JOB = [
+    "train",
+    "--dataset",
+    "synthetic:40000,200000,12",
+    "--steps",
+    30,
+    "--batch-size",
+    101,
+    "--dropout",
+    0.2,
+]
+LONG_JOB = ["train", "--dataset", "demo", "--steps", 400, "--checkpoint-every", 20]
+
+
+def assert_same_run(found, expected):
+    ours, theirs = (OCGNN.load(folder).model_.objective for folder in (found, expected))
+    torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(ours.sphere.center, theirs.sphere.center, rtol=1e-4, atol=1e-6)
+    torch.testing.assert_close(ours.sphere.radius2, theirs.sphere.radius2, rtol=1e-3, atol=0)
+    assert ours.sphere.tally[1] == theirs.sphere.tally[1]  # every seed was counted once
+    scores = [read_scores(folder / "scores.csv") for folder in (found, expected)]
+    np.testing.assert_allclose(*scores, rtol=2e-3, atol=2e-3 * scores[1].std())
+
+
+@pytest.mark.parametrize(("ranks", "recipe"), [(1, "paper"), (2, "paper"), (3, "default")])
+def test_any_number_of_ranks_gives_one_result(tmp_path, capsys, ranks, recipe):
+    job = [*JOB, "--recipe", recipe, "--json", "--out"]
+    done = finish(start(*torchrun(ranks), *job, tmp_path / "ranks", "--data-dir", tmp_path / "data"))
+    assert json.loads(done.out)["ranks"] == ranks and done.err.count("Using rule 3") == 1
+    run_here(capsys, *job, tmp_path / "alone")
+    assert_same_run(tmp_path / "ranks", tmp_path / "alone")
+
+
+def test_two_machines_that_share_no_folder_give_the_same_result(tmp_path, capsys):
+    port, agents = free_port(), []
+    for node, ranks in enumerate([2, 1]):
+        (tmp_path / str(node)).mkdir()
+        launch = torchrun(ranks, "--nnodes", 2, "--node-rank", node, port=port)
+        agents.append(start(*launch, *JOB, "--out", "run", "--data-dir", "data", cwd=tmp_path / str(node)))
+    assert [bool(finish(agent).out) for agent in agents] == [True, False]
+    assert not (tmp_path / "1" / "run").exists()
+    run_here(capsys, *JOB, "--out", tmp_path / "alone")
+    assert_same_run(tmp_path / "0" / "run", tmp_path / "alone")
+
+
+@pytest.mark.parametrize("seeds", [33, 3])
+def test_ranks_with_few_seeds_or_none_hang_nobody(tmp_path, capsys, seeds):
+    np.savetxt(tmp_path / "normals.txt", np.arange(seeds), "%d")
+    job = ["train", "--dataset", "demo", "--normals", tmp_path / "normals.txt", "--recipe", "paper"]
+    job += ["--batch-size", 8, "--epochs", 3, "--out"]
+    finish(start(*torchrun(4), *job, tmp_path / "ranks"))
+    run_here(capsys, *job, tmp_path / "alone")
+    assert_same_run(tmp_path / "ranks", tmp_path / "alone")
+    assert OCGNN.load(tmp_path / "ranks").model_.objective.sphere.tally[1] == 3 * seeds
+
+
+def test_scoring_is_shared_among_ranks(tmp_path, capsys):
+    run_here(capsys, *JOB, "--out", tmp_path)
+    finish(start(*torchrun(2), "score", tmp_path, *JOB[1:3], "--out", tmp_path / "again.csv"))
+    np.testing.assert_allclose(
+        read_scores(tmp_path / "again.csv"), read_scores(tmp_path / "scores.csv"), atol=1e-4
+    )
+
+
+def workers(agent):
+    return [int(pid) for pid in Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()]
+
+
+def kill_a_rank(folder, restarts):
+    agent = start(*torchrun(2, "--max-restarts", restarts), *LONG_JOB, "--out", folder)
+    assert wait_for((folder / "checkpoint.safetensors").exists, agent)
+    os.kill(workers(agent)[-1], signal.SIGKILL)
+    return agent
+
+
+def test_a_killed_rank_is_restarted_and_resumes_by_itself(tmp_path, capsys):
+    finish(kill_a_rank(tmp_path / "ranks", restarts=1))
+    run_here(capsys, *LONG_JOB, "--out", tmp_path / "alone")
+    found, expected = read_metrics(tmp_path / "ranks"), read_metrics(tmp_path / "alone")
+    assert 0 < found["resumed_from_step"] < found["steps"] == 400
+    assert found["auroc"] == pytest.approx(expected["auroc"], abs=0.01)
+
+
+def test_a_killed_rank_ends_the_job_and_fewer_ranks_can_finish_it(tmp_path, capsys):
+    finish(kill_a_rank(tmp_path / "ranks", restarts=0), status=1, timeout=60)
+    for folder in ("ranks", "alone"):
+        run_here(capsys, *LONG_JOB, "--out", tmp_path / folder, "--resume")
+    found, expected = read_metrics(tmp_path / "ranks"), read_metrics(tmp_path / "alone")
+    assert found["resumed_from_step"] > 0 and found["ranks"] == 1
+    assert found["auroc"] == pytest.approx(expected["auroc"], abs=0.01)
+
+
+def test_added_ranks_do_not_copy_the_features(tmp_path):
+    def private_bytes(dataset, name):
+        """Of each of two ranks, once training has begun."""
+        job = ["--dataset", dataset, "--recipe", "paper", "--steps", 10**6, "--checkpoint-every", 100]
+        agent = start(*torchrun(2), "train", *job, "--data-dir", tmp_path, "--out", tmp_path / name)
+        assert wait_for((tmp_path / name / "checkpoint.safetensors").exists, agent)
+        lines = [
+            line for pid in workers(agent) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+        ]
+        agent.terminate()
+        agent.communicate()
+        return [int(line.split()[1]) << 10 for line in lines if line.startswith("RssAnon")]
+
+    tiny, large = (
+        private_bytes("synthetic:1000,4000,256", "tiny"),
+        private_bytes("synthetic:262144,500000,256", "large"),
+    )
+    assert min(large) - min(tiny) < (256 << 20) / 2  # the other rank also converted the graph
