@@ -37,7 +37,8 @@ class Tracer:
     def __init__(self, profile: Profile, ensemble: Ensemble, statistics: Statistics) -> None:
         self.profile = replace(profile, passes=replace(profile.passes, ranks=SOLO))
         self.graph, self.ensemble, self.statistics = profile.passes.graph, ensemble, statistics
-        self.center = pad(ensemble.gaussian.mean.sinh(), (0, len(STRUCTURE)))  # of the prepared rows
+        bend, mean = ensemble.gaussian[:2]
+        self.center = pad((mean * bend).sinh() / bend, (0, len(STRUCTURE)))  # of the prepared rows
 
     def deviations(self, node: int) -> Tensor:
         """[F + 6] the node's scaled features and structure columns, less the centre."""
@@ -48,17 +49,17 @@ class Tracer:
         """`parts` are the node's, by view, and `gradients` those of its distance from the sphere's centre."""
         profile, gaussian, neighbors = self.profile, self.ensemble.gaussian, neighbors_of(self.graph, node)
         x, around = profile.x[node].float(), profile.x[neighbors].float()
-        slope = (1 + x.square()).rsqrt()  # of `compress`
-        pull = (compress(profile.features(node)) - gaussian.mean) @ gaussian.whitening @ gaussian.whitening.T
+        bent = profile.features(node) * gaussian.bend
+        pull = (compress(bent) / gaussian.bend - gaussian.mean) @ gaussian.whitening @ gaussian.whitening.T
         likeness = cosine_similarity(profile.features(node)[None], profile.features(neighbors))
         no_column, no_neighbor = torch.zeros_like(x), torch.zeros(len(neighbors))
         effects = {  # the gradient at the node's own row, and the effect of each neighbour
             "sphere": (gradients[0], torch.linalg.vecdot(gradients[1], around - self.center)),
             "contrast": (
-                self.ensemble.contrast.weight[:, 0] * slope,
+                self.ensemble.contrast.weight[:, 0] * _slope(x),
                 self._passed[neighbors] / len(neighbors),
             ),
-            "features": (pad(pull, (0, len(STRUCTURE))) * slope, no_neighbor),
+            "features": (pad(pull * _slope(bent), (0, len(STRUCTURE))), no_neighbor),
             "affinity": (no_column, self.statistics["structure_mean"][LIKENESS] - likeness),
             "structure": (pad(profile.structure(node), (len(pull), 0)), no_neighbor),
             "novelty": (no_column, self._rarity[neighbors]),
@@ -88,3 +89,8 @@ class Tracer:
         if "components" not in self.statistics:
             return row
         return torch.cat([self.statistics["components"] @ row[: -len(STRUCTURE)], row[-len(STRUCTURE) :]])
+
+
+def _slope(x: Tensor) -> Tensor:
+    """Of `compress`."""
+    return (1 + x.square()).rsqrt()

@@ -38,7 +38,7 @@ class Profiled(Prepared):
 class DefaultRecipe(Recipe):
     """The score is a weighted sum of the views' surprise. The first view is the distance from the centre."""
 
-    defaults: ClassVar[dict[str, Any]] = {"batch_size": 256, "lr": 3e-3, "weight_decay": 5e-4, "dropout": 0.2}
+    defaults: ClassVar[dict[str, Any]] = {"batch_size": 256, "lr": 3e-3, "weight_decay": 1.0, "dropout": 0.1}
     objective: OneClass
 
     def check(self, graph: Graph, roles: Roles) -> None:

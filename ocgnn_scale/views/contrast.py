@@ -16,7 +16,7 @@ from ocgnn_scale.views.fixed import compress
 from ocgnn_scale.views.passes import Nodes
 from ocgnn_scale.views.preparation import Profile
 
-_RIDGE = 0.2
+_RIDGE = 0.05
 _FOLDS = 5
 _COLUMNS = 16  # propagated at a time on a large graph: a cache line of each row
 
@@ -78,10 +78,13 @@ def _products(rows: Tensor, fold: Tensor) -> Tensor:
 
 
 def _discriminant(products: Tensor) -> Tensor:
-    """(mean of the two covariances + ridge)⁻¹ (pool's mean − normals' mean), from [2, D + 1, D + 1] sums."""
+    """(mean of the two covariances + ridge)⁻¹ (pool's mean − normals' mean), from [2, D + 1, D + 1] sums.
+
+    The ridge grows with the columns for each normal, as the noise in their covariance does.
+    """
     moments = products / products[:, -1:, -1:].clamp(min=1)
     means = moments[:, -1, :-1]
     covariance = (moments[:, :-1, :-1] - means[:, :, None] * means[:, None, :]).mean(0)
-    covariance.diagonal().add_(_RIDGE)
+    covariance.diagonal().add_(_RIDGE + len(covariance) / products[0, -1, -1].clamp(min=1))
     weight: Tensor = torch.linalg.solve(covariance, means[1] - means[0]).float()
     return weight

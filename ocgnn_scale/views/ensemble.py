@@ -52,15 +52,16 @@ class Ensemble:
             "structure": landmarks.measure(profile.structure(nodes)),
             "novelty": novelty(profile, rarity)[nodes],
         }
-        scales = [Scale.fit(views[name][: len(reference)]) for name in VIEWS]
+        # Training normals lie far nearer to the centre than unseen ones, so no distance counts as blatant.
+        scales = [Scale.fit(views["sphere"][: len(reference)], knee=torch.inf)]
+        scales += [Scale.fit(views[name][: len(reference)]) for name in VIEWS[1:]]
 
         # The encoder has seen these nodes, so it cannot be judged on them. It learns what the contrast does,
         # from the same nodes, and the two halve the weight that the cross-fitted contrast earns.
-        judged = [cross_fitted, *(views[name] for name in VIEWS[2:])]
-        surprises = torch.stack([Scale.fit(view[: len(reference)]).apply(view) for view in judged], 1)
+        judged = torch.stack([cross_fitted, *(views[name] for name in VIEWS[2:])], 1)
         # The more of a graph is known to be normal, the likelier it is that its anomalies are yet to come.
         prior = torch.tensor([_LEARNED_PRIOR, *PRIOR.values(), min(lesson.known_odds, _MOST_NOVELTY)])
-        weights = weigh(surprises[: len(reference)], surprises[len(reference) :], pool, prior, rng)
+        weights = weigh(judged[: len(reference)], judged[len(reference) :], pool, prior)
         weights = torch.cat([weights[:1].repeat(2) / 2, weights[1:]])
         return cls(gaussian, landmarks, contrast, Weighting.of(scales, weights))
 

@@ -16,6 +16,7 @@ LIKENESS = STRUCTURE.index("likeness to its neighbours") - len(STRUCTURE)
 """That column, counted from the end."""
 
 _SHRINKAGE = 0.1  # of the mean variance, added in every direction
+_LEAST_BEND = 0.05
 _LANDMARKS = 256
 _BANDWIDTH = 0.3  # squared standard deviations
 _DOUBT = 2  # neighbours of ordinary likeness that every node is credited with
@@ -28,19 +29,24 @@ def compress(x: Tensor) -> Tensor:
 
 
 class Gaussian(NamedTuple):
-    """The normals' compressed features."""
+    """The normals' features, each compressed as far as its tails are heavy."""
 
+    bend: Tensor  # [width] near 0 for a Gaussian column, in which a far outlier should count in full; up to 1
     mean: Tensor  # [width]
     whitening: Tensor  # [width, width] the inverse square root of the covariance
     floor: Tensor  # [] the variance in directions where the normals show none
 
     @classmethod
     def fit(cls, profile: Profile, normals: Nodes) -> "Gaussian":
-        rows = compress(profile.features(normals)).double()
+        rows = profile.features(normals)
+        squares = (rows - rows.mean(0)).double().square()
+        kurtosis = (squares.square().mean(0) / squares.mean(0).square()).nan_to_num()
+        bend = (kurtosis / 3).log().clamp(_LEAST_BEND, 1).float()
+        rows = (compress(rows * bend) / bend).double()
         offsets = rows - rows.mean(0)
         variances, axes = torch.linalg.eigh(offsets.T @ offsets / len(rows))
         floor = _SHRINKAGE * variances.mean().nan_to_num().clamp(min=1e-3)  # NaN: there are no features
-        return cls(rows.mean(0).float(), (axes * (variances + floor).rsqrt()).float(), floor.float())
+        return cls(bend, rows.mean(0).float(), (axes * (variances + floor).rsqrt()).float(), floor.float())
 
     def measure(self, profile: Profile, fitted_on: Nodes | None = None) -> tuple[Tensor, Tensor]:
         """[N] each: the Mahalanobis distance of a node's features, and the rarity of their direction.
@@ -52,7 +58,7 @@ class Gaussian(NamedTuple):
         """
 
         def lengths(rows: slice) -> Tensor:
-            x = compress(profile.features(rows))
+            x = compress(profile.features(rows) * self.bend).div_(self.bend)
             return torch.stack([((x - self.mean) @ self.whitening).norm(dim=1), x.norm(dim=1)], 1)
 
         distance, norm = profile.passes.each(lengths, 2).T.clone()
@@ -93,7 +99,7 @@ class Landmarks(NamedTuple):
         return cls(profile.structure(sample(np.arange(len(profile.x)), rng, _LANDMARKS)))
 
     def measure(self, structure: Tensor) -> Tensor:
-        """For a chunk of rows s, minus the log of a kernel density: -log mean 1 / (0.3 + ‖s - landmark‖²)."""
+        """Of each row s, the distance to the nearer landmarks: (mean 1 / (0.3 + ‖s - landmark‖²))^-1/2."""
         spans = torch.addmm(_BANDWIDTH + self.points.square().sum(1), structure, self.points.T, alpha=-2)
         spans += structure.square().sum(1, keepdim=True)
-        return -spans.clamp_(min=_BANDWIDTH).reciprocal_().mean(1).log()
+        return spans.clamp_(min=_BANDWIDTH).reciprocal_().mean(1).rsqrt()

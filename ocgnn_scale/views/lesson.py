@@ -69,11 +69,14 @@ def _match_degrees(
     People vouch for the nodes that they know, which are the well connected. Left alone, exposure would learn
     that a low degree is suspicious. The bands are wide, so a few anomalies of odd degree all stay.
     """
-    edges = np.quantile(degrees[sample(pool, rng)], np.arange(1, _BANDS) / _BANDS)
-    band, normal_band = edges.searchsorted(degrees[pool]), edges.searchsorted(degrees[normals])
-    pooled = np.bincount(band, minlength=_BANDS) / len(pool)
-    known = np.bincount(normal_band, minlength=_BANDS) / len(normals)
-    kept: Nodes = pool[rng.random(len(pool)) * pooled[band] < _SLACK * known[band]]
+    some, known = degrees[sample(pool, rng)], degrees[normals]
+    ends = np.array([known.min() - 1, known.max()])  # what lies beyond gets a band, if it is enough for one
+    beyond = np.array([(some <= ends[0]).mean(), (some > ends[1]).mean()])
+    edges = np.union1d(np.quantile(some, np.arange(1, _BANDS) / _BANDS), ends[beyond > 1 / _BANDS])
+    band = edges.searchsorted(degrees[pool])
+    pooled = np.bincount(band) / len(pool)
+    vouched = np.bincount(edges.searchsorted(known), minlength=len(pooled)) / len(normals)
+    kept: Nodes = pool[rng.random(len(pool)) * pooled[band] < _SLACK * vouched[band]]
     return kept
 
 

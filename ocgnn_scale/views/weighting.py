@@ -11,33 +11,40 @@ from torch import Tensor
 from ocgnn_scale.views.passes import Nodes
 
 _DECILES = torch.arange(10) / 10
-_CANDIDATES = 200
-_PRIOR_ODDS = 10.0  # of the prior weights, against all other candidates together
+_SIGNIFICANT = 3.5
 _TOP = 0.03  # within this top share of the pool, rank matters little
 
 
 class Scale(NamedTuple):
     """Turns a view into surprise: −log of the share of reference nodes that reach a value.
 
-    That is interpolated between deciles. Past the ninth it goes on as a Pareto tail, 2 log(1 + excess / 2)
-    with the excess in units of its mean, so the extremes keep their order but no view drowns the others.
+    That is interpolated between deciles. Past the ninth it goes on in the excess e, in units of its mean, as
+
+        2 log(1 + e / 2) + max(0, e - knee)
+
+    The first term is a Pareto tail, so that one view's ordinary stragglers do not drown the other views.
+    The second lets a blatant outlier reach the top on the word of one view.
     """
 
     knots: Tensor  # [10] the view's deciles
     surprise: Tensor  # [10]
     excess: Tensor  # []
+    knee: Tensor  # []
 
     @classmethod
-    def fit(cls, reference: Tensor) -> "Scale":
+    def fit(cls, reference: Tensor, knee: float = 3.0) -> "Scale":
         knots = reference.quantile(_DECILES)
         rounding = 1e-5 * knots.abs().max() + 1e-12  # a view that varies by less is constant, and adds 0
         reached = (reference >= knots[:, None] - rounding).float().mean(1)
         beyond = reference[reference >= knots[-1]] - knots[-1]
-        return cls(knots, reached.reciprocal().log(), beyond.mean().clamp(min=1e3 * rounding))
+        return cls(
+            knots, reached.reciprocal().log(), beyond.mean().clamp(min=1e3 * rounding), torch.tensor(knee)
+        )
 
     def apply(self, values: Tensor) -> Tensor:
         body = torch.from_numpy(np.interp(values.numpy(), self.knots.numpy(), self.surprise.numpy())).float()
-        return body + 2 * ((values - self.knots[-1]).clamp(min=0) / (2 * self.excess)).log1p()
+        excess = (values - self.knots[-1]).clamp(min=0) / self.excess
+        return body + 2 * (excess / 2).log1p() + (excess - self.knee).clamp(min=0)
 
 
 class Weighting(NamedTuple):
@@ -46,6 +53,7 @@ class Weighting(NamedTuple):
     knots: Tensor
     surprise: Tensor
     excess: Tensor
+    knee: Tensor
     weights: Tensor
 
     @classmethod
@@ -54,28 +62,25 @@ class Weighting(NamedTuple):
 
     def apply(self, views: Sequence[Tensor]) -> Tensor:
         """[rows, views] weight · surprise."""
-        scales = map(Scale, self.knots, self.surprise, self.excess)
+        scales = map(Scale, *self[:-1])
         return torch.stack(list(map(Scale.apply, scales, views)), 1) * self.weights
 
 
-def weigh(normal: Tensor, pooled: Tensor, pool: Nodes, prior: Tensor, rng: np.random.Generator) -> Tensor:
-    """[V] weights that sum to 1, from the surprises [·, V] of known normals and of the nodes `pool`.
+def weigh(normal: Tensor, pooled: Tensor, pool: Nodes, prior: Tensor) -> Tensor:
+    """[V] weights that sum to 1, from the views [·, V] of known normals and of the nodes `pool`.
 
-    Every anomaly is in the pool, so a weighting ranks anomalies well just when it keeps the known normals out
-    of the top of the pool. Candidates are averaged by exp(z² / 2), with z the significance of that gap.
-    The prior starts far ahead: it stands where anomalies are too few to show, and gives way from about z = 4.
+    weight ∝ prior + (z / 3.5)⁴
+
+    Every anomaly is in the pool, so a good view keeps the known normals out of the top of the pool, and z is
+    the significance of that. Chance gives z up to 2 or so, which adds next to nothing: the prior stands where
+    anomalies are too few to show. Where they do show, the best views soon outweigh it.
     """
-    prior = prior / prior.sum()
-    if not len(pool):
-        return prior
-    drawn = torch.from_numpy(rng.dirichlet(np.full(len(prior), 0.5), _CANDIDATES)).float()
-    candidates = torch.cat([prior[None], drawn])
-    repeats = np.unique(pool, return_counts=True)[1] / len(pool)
-    error = math.sqrt(1 / len(normal) + np.square(repeats).sum())
-    gaps = torch.tensor([_gap(normal @ weights, pooled @ weights) for weights in candidates])
-    evidence = (gaps / error).clamp(min=0).square() / 2
-    evidence[0] += math.log(_PRIOR_ODDS * _CANDIDATES)
-    return evidence.softmax(0) @ candidates
+    if len(pool):
+        repeats = np.unique(pool, return_counts=True)[1] / len(pool)
+        error = math.sqrt(1 / len(normal) + np.square(repeats).sum())
+        z = torch.tensor(list(map(_gap, normal.T, pooled.T))) / error
+        prior = prior + (z.clamp(min=0) / _SIGNIFICANT) ** 4
+    return prior / prior.sum()
 
 
 def _gap(normal: Tensor, pooled: Tensor) -> float:
