@@ -6,6 +6,7 @@ import sys
 import typer
 
 from ocgnn_scale import progress
+from ocgnn_scale.cli.bench import bench
 from ocgnn_scale.cli.doctor import doctor
 from ocgnn_scale.cli.explain import explain
 from ocgnn_scale.cli.prepare import prepare
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, score, embed, explain, prepare, doctor):
+for command in (train, score, embed, explain, prepare, bench, doctor):
     app.command()(command)
 
 

@@ -62,7 +62,7 @@ class StreamedStep(Step):
         self._slots = torch.full_like(self.sampler.neighbors.count, -1)
         self._copies: deque[torch.cuda.Event] = deque()
 
-    def __call__(self, step: int) -> Tensor:
+    def batch(self, step: int) -> tuple[Batch, Tensor]:
         if len(self._copies) == _BATCHES_AHEAD:
             self._copies.popleft().synchronize()
         seeds, weights, key = self.inputs(step)
@@ -80,7 +80,7 @@ class StreamedStep(Step):
             first_hop=None if batch.first_hop is None else self._rows(batch.first_hop, sources),
         )
         self._copies.append(torch.cuda.current_stream(self._device).record_event())
-        return self.learn(batch, self._send(weights))
+        return batch, self._send(weights)
 
     def _rows(self, x: Tensor, sources: Tensor) -> Tensor:
         pinned = torch.empty((len(sources), x.shape[1]), dtype=x.dtype, pin_memory=True)

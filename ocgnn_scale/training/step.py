@@ -28,8 +28,13 @@ class Step:
 
     def __call__(self, step: int) -> Tensor:
         """Returns float64 [3]: this rank's part of the loss, its sampled edges, and the squared radius."""
+        return self.learn(*self.batch(step))
+
+    def batch(self, step: int) -> tuple[Batch, Tensor]:
+        """The step's batch and its seeds' weights, on the training device."""
         device = self.sampler.neighbors.indices.device
-        return self.run(*(part.to(device, non_blocking=True) for part in self.inputs(step)))
+        seeds, weights, key = (part.to(device, non_blocking=True) for part in self.inputs(step))
+        return self.sampler(seeds, key), weights
 
     def inputs(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
         """This rank's seeds, their weights and the random key, on the host. Their shapes never change."""

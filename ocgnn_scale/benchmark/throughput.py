@@ -1,0 +1,142 @@
+"""How fast a recipe trains and scores on a graph, through the very loop that `train` runs."""
+
+import math
+import resource
+import sys
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ocgnn_scale import kernels
+from ocgnn_scale.benchmark.bandwidth import machine_bandwidth
+from ocgnn_scale.benchmark.clock import now
+from ocgnn_scale.benchmark.machine import describe_host
+from ocgnn_scale.benchmark.ops import kernel_rates
+from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.fitting import new_step
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.ranks import SOLO, Ranks
+from ocgnn_scale.recipes import Recipe, Schema, new_recipe
+from ocgnn_scale.scoring.layerwise import Prepared
+from ocgnn_scale.settings import Settings
+from ocgnn_scale.training.history import History
+from ocgnn_scale.training.loop import train
+from ocgnn_scale.training.step import Step
+
+_WARM_STEPS = 5  # they compile the kernels, and on a GPU capture the step
+_PHASES = ("sample", "forward", "backward_and_update")
+
+
+def benchmark(
+    settings: Settings, graph: Graph, roles: Roles, *, ranks: Ranks = SOLO, seconds: float = 2.0,
+    training_only: bool = False,
+) -> dict[str, Any]:  # fmt: skip
+    """Train for about `seconds`, or for the steps or epochs that are set, and time each part."""
+    if settings.inductive:
+        raise InputError("bench trains on the whole graph; leave inductive unset")
+    recipe = new_recipe(replace(settings.filled({}), directed=graph.directed), Schema.of(graph, settings))
+    recipe.check(graph, roles)
+    device = ranks.device(settings.device)
+    backend = ranks.by_leader(lambda: kernels.resolve_backend(settings.backend, device))
+    began = now(device)
+    data = recipe.prepare(graph, ranks)
+    step = new_step(recipe, data, roles)
+    prepared = now(device) - began
+
+    found: dict[str, Any] = {
+        "graph": {"nodes": graph.num_nodes, "edges": graph.num_edges, "features": graph.num_features},
+        "settings": recipe.settings.values(),
+        "machine": describe_host(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "backend": backend,
+        "ranks": ranks.size,
+        "threads": torch.get_num_threads(),
+        "prepare_seconds": prepared,
+    }
+    with kernels.use_backend(settings.backend), torch.enable_grad():
+        found |= _training(step, settings, device, seconds)
+        found["phase_seconds"] = _phases(step, max(1, found["steps"] // 4), device)
+    if not training_only:
+        found["score_seconds"] = _scoring(recipe, data, seconds)
+    found["peak_memory_gib"] = _peak_memory(ranks, device)  # before the probes below add their own
+    if not training_only:
+        found |= ranks.by_first(lambda: _kernels(data, recipe.settings, seconds / 10))
+    return found
+
+
+def _training(step: Step, settings: Settings, device: torch.device, seconds: float) -> dict[str, Any]:
+    """The rates count the seeds and the edges of all ranks."""
+    history = History()
+
+    def timed(steps: int) -> float:
+        began = now(device)
+        train(step, history.steps + steps, history)
+        return now(device) - began
+
+    timed(_WARM_STEPS)
+    pace = timed(_WARM_STEPS) / _WARM_STEPS
+    chosen = settings.steps or (settings.epochs or 0) * step.groups[0].steps_per_epoch
+    steps = chosen or step.ranks.by_first(lambda: math.ceil(seconds / pace))
+    seeds, edges = step.seeds_taken, history.sampled_edges
+    taken = timed(steps)
+    return {
+        "steps": steps,
+        "step_seconds": taken / steps,
+        "seeds_per_second": (step.seeds_taken - seeds) / taken,
+        "sampled_edges_per_second": (history.sampled_edges - edges) / taken,
+    }
+
+
+def _phases(step: Step, steps: int, device: torch.device) -> dict[str, float]:
+    """Median seconds of each part of a step. A GPU is waited for after each, so they add up to more there."""
+    marks = []
+    step.objective.train()
+    for number in range(steps):
+        began = now(device)
+        batch, weights = step.batch(number)
+        sampled = now(device)
+        loss = step.objective.loss(batch, weights.split(step.sizes), step.ranks)
+        forward = now(device)
+        step.optimizer.descend(loss, step.ranks)
+        marks.append([began, sampled, forward, now(device)])
+    step.objective.eval()
+    medians = torch.tensor(marks, dtype=torch.float64).diff().median(0).values
+    return dict(zip(_PHASES, medians.tolist(), strict=True))
+
+
+def _scoring(recipe: Recipe, data: Prepared, seconds: float) -> float:
+    """A first pass may compile. Where it is so short that this could show, a second one is timed."""
+
+    def timed() -> float:
+        began = now(data.x.device)
+        recipe.measure(data)
+        return now(data.x.device) - began
+
+    first = timed()
+    return timed() if data.ranks.by_first(lambda: first < max(10.0, seconds)) else first
+
+
+def _peak_memory(ranks: Ranks, device: torch.device) -> dict[str, float]:
+    """Of the rank that needed most. Resident memory includes the pages of a mapped store."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    peaks = {"resident": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}
+    if device.type == "cuda":
+        peaks["gpu"] = torch.cuda.max_memory_allocated(device)
+    most = ranks.gather(torch.tensor(list(peaks.values()))).amax(0) / 2**30
+    return dict(zip(peaks, most.tolist(), strict=True))
+
+
+def _kernels(data: Prepared, settings: Settings, seconds: float) -> dict[str, Any]:
+    """On the device of the whole-graph passes, with one rank's threads."""
+    x = data.x.detach()
+    with kernels.use_backend(data.backend):
+        rates = kernel_rates(x, data.neighbors, settings, seconds)
+    bandwidth = machine_bandwidth(x[0].nbytes, x.device, seconds)
+    return {
+        "kernel_device": str(x.device),
+        "row_bytes": x[0].nbytes,
+        "bandwidth": bandwidth,
+        "kernels": rates,
+    }
