@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgnn_scale import memory
 from ocgnn_scale.views.fixed import compress
 from ocgnn_scale.views.passes import Nodes
 from ocgnn_scale.views.preparation import Profile
 
 _RIDGE = 0.05
 _FOLDS = 5
-_COLUMNS = 16  # propagated at a time on a large graph: a cache line of each row
+_BLOCK_VALUES = 1 << 27  # propagated at a time, in fp16, which is exact enough to fit on
+_LEAST_COLUMNS = 32  # a cache line of each row
 
 
 class Contrast(NamedTuple):
@@ -63,12 +63,14 @@ class Contrast(NamedTuple):
 def _hops(profile: Profile, nodes: Nodes) -> Tensor:
     """[nodes, width, 3] x, Ax and A²x."""
 
-    def hops(block: Tensor) -> Tensor:
-        own = profile.passes.each(lambda rows: compress(block[rows]), block.shape[1])
-        near = profile.passes.mean(own)
-        return torch.stack([own[nodes], near[nodes], profile.passes.mean_at(near, nodes)], 2)
+    passes = profile.passes
 
-    columns = max(_COLUMNS, memory.CHUNK_BYTES // len(profile.x))
+    def hops(block: Tensor) -> Tensor:
+        own = passes.each(lambda rows: compress(block[rows]), block.shape[1], dtype=torch.float16)
+        near = passes.mean(own)
+        return torch.stack([own[nodes].float(), near[nodes].float(), passes.mean_at(near, nodes)], 2)
+
+    columns = max(_LEAST_COLUMNS, _BLOCK_VALUES // len(profile.x))
     return torch.cat([hops(block) for block in profile.x.split(columns, 1)], 1)
 
 

@@ -40,16 +40,19 @@ class Passes:
     def degrees(self) -> Tensor:
         return as_tensor(self.graph.degrees)
 
-    def each(self, compute: Callable[[slice], Tensor], *columns: int) -> Tensor:
+    def each(
+        self, compute: Callable[[slice], Tensor], *columns: int, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
         """[N, *columns] `compute` of every chunk of nodes."""
-        return self.ranks.map_rows("Views", (self.graph.num_nodes, *columns), compute)
+        return self.ranks.map_rows("Views", (self.graph.num_nodes, *columns), compute, dtype)
 
     def mean(self, values: Tensor) -> Tensor:
         """Like `values`: their mean over each node's neighbours, by edge weight; 0 where there are none."""
         table = values.reshape(len(values), -1).contiguous()
-        return self.each(lambda rows: aggregate(table, self.neighbors.select(rows)), table.shape[1]).view_as(
-            values
+        means = self.each(
+            lambda rows: aggregate(table, self.neighbors.select(rows)), table.shape[1], dtype=table.dtype
         )
+        return means.view_as(values)
 
     def mean_at(self, values: Tensor, nodes: Nodes) -> Tensor:
         """Some rows of `mean`."""

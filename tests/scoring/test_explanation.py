@@ -43,7 +43,7 @@ def test_an_extreme_feature_is_named_first_among_the_features(recipe, width):
 def test_foreign_neighbors_are_named_by_the_users_ids(named):
     ids = [f"n{i}" if named else i for i in range(1000)]
     graph = two_communities(12, ids=ids if named else None)
-    detector = OCGNN(steps=50).fit(graph, ids[100:400])
+    detector = OCGNN(steps=50).fit(graph, ids[100::3])
     calmest = ids[detector.decision_scores_.argmin()]
     found, ordinary = detector.explain(graph, [ids[MISLINKED], calmest])
     assert found.node == ids[MISLINKED]
