@@ -1,0 +1,1 @@
+"""What a run leaves for people to read: the ranked scores, the embeddings and report.html."""
