@@ -119,7 +119,7 @@ class Ranks:
         size = math.prod(shape) * dtype.itemsize
         if size == 0:
             return torch.empty(shape, dtype=dtype)
-        if self.local_size == 1:
+        if self.size == 1:
             return torch.from_numpy(memory.allocate(size, np.uint8)).view(dtype).view(shape)
         with ExitStack() as cleanup:
 

@@ -86,7 +86,7 @@ class Source:
         """One rank of each machine reads the graph, and all of them map one store of it."""
         from ocgnn_scale.graph import open_store, save_store
 
-        if ranks.local_size == 1:
+        if ranks.size == 1:
             return self.load(directed, encoding)
         with ExitStack() as cleanup:
 
