@@ -36,7 +36,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
     named = ordered_rows(results)
     rows = [named[name] for pattern in CHARTED for name in fnmatch.filter(named, pattern)]
     ratios = [row["figures"][0]["value"] for row in rows]
-    drawing = Drawing(figsize=(9, 1.1 + 0.32 * len(rows)), layout="constrained", facecolor="white")
+    drawing = Drawing(figsize=(9.5, 1.1 + 0.32 * len(rows)), layout="constrained", facecolor="white")
     axes = drawing.subplots()
     colors = [_OURS if ratio >= 1 else _BEHIND for ratio in ratios]
     axes.barh([row["title"] for row in rows], ratios, 0.68, color=colors)
@@ -46,7 +46,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         axes.annotate(f"{ratio:.1f}x", xytext=(4, 0), weight="bold", color=_INK, **at)
         axes.annotate(f"{ours} against {theirs} ({row['peer']})", xytext=(40, 0), size=8, color=_FAINT, **at)
     axes.axvline(1, color=_INK, linewidth=0.8)
-    axes.set(xlim=(0, 1.9 * max([1, *ratios])), ylim=(len(rows) - 0.4, -0.6), xticks=[1], xticklabels=["1x"])
+    axes.set(xlim=(0, 2.3 * max([1, *ratios])), ylim=(len(rows) - 0.4, -0.6), xticks=[1], xticklabels=["1x"])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     machines = sorted({_machine(results["runs"][row["run"]]) for row in rows})

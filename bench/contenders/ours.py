@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bench.work import BETA, CENTER, CHECKED_SEEDS, EMBEDDING, HEADS, LEARNING_RATE, WEIGHT_DECAY, Task, Work
 from ocgnn_scale import kernels
-from ocgnn_scale.benchmark.bandwidth import read_rows
+from ocgnn_scale.benchmark.bandwidth import fastest_reader
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.fitting import new_step
 from ocgnn_scale.graph import open_store
@@ -73,4 +73,5 @@ def _fused(x: Tensor, rows: kernels.Neighbors) -> Task:
 def _gather(x: Tensor, rows: kernels.Neighbors) -> Task:
     """The ceiling of the fused op: only to read the same rows in the same order."""
     sources = rows.indices[rows.entries()[1]]
-    return Task(lambda: read_rows(x, sources), list)
+    _, read = fastest_reader([(x, sources)], seconds=0.1)
+    return Task(lambda: read(x, sources), list)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels, memory
-from ocgnn_scale.benchmark.bandwidth import read_rows
+from ocgnn_scale.benchmark.bandwidth import fastest_reader
 from ocgnn_scale.benchmark.clock import median_seconds
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.settings import Settings
@@ -37,7 +37,7 @@ def _rate(probes: tuple[Probe, ...], seconds: float) -> dict[str, Any]:
     op, _, table, _ = probes[0]
     size = sum(len(probe.rows) for probe in probes) / len(probes) * table[0].nbytes if len(table) else 0
     taken = median_seconds(lambda i: probes[i % len(probes)].run(), table.device, seconds)
-    least = median_seconds(lambda i: read_rows(*probes[i % len(probes)][2:]), table.device, seconds / 2)
+    least, _ = fastest_reader([(probe.table, probe.rows) for probe in probes], seconds)
     return {"op": op, "seconds": taken, "gb_per_second": size / taken / 1e9, "ceiling": size / least / 1e9}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from ocgnn_scale.benchmark.bandwidth import read_rows
+from ocgnn_scale.benchmark.bandwidth import add_rows, touch_rows
 from tests.commands import finish, run_here, start, torchrun
 
 BRIEF = ["--recipe", "paper", "--hide-labels", "--batch-size", 20, "--seconds", 0.01]
@@ -98,4 +98,9 @@ def test_the_yardstick_reads_every_cache_line_of_the_rows_and_no_other_row(width
     x, rows = torch.zeros(9, width, dtype=torch.uint8), torch.tensor([5, 2])
     for line in torch.arange(x.numel()).add(x.data_ptr()).div(64, rounding_mode="floor").unique():
         marked = (torch.arange(x.numel()).add(x.data_ptr()) // 64 == line).view_as(x)
-        assert (read_rows(x.copy_(marked), rows) > 0) == marked[rows].any()
+        assert (touch_rows(x.copy_(marked), rows) > 0) == marked[rows].any()
+
+
+def test_the_other_yardstick_adds_up_every_row():
+    x, rows = torch.rand(50, 7), torch.arange(200) % 30
+    torch.testing.assert_close(add_rows(x, rows).sum(0), x[rows].sum(0))
