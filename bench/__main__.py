@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="name the rows")
     parser.add_argument("--setup", action="store_true", help="prepare what the rows need, and time nothing")
     parser.add_argument("--quick", action="store_true", help="rehearse; the results go under .peers/")
-    parser.add_argument("--seconds", type=float, default=0.5, help="of a contender's turn (default: 0.5)")
+    parser.add_argument("--seconds", type=float, default=0.4, help="of a contender's turn (default: 0.4)")
     parser.add_argument("--out", type=Path, help="the results file (default: bench/results/speed.json)")
     options = parser.parse_args()
 

@@ -48,7 +48,7 @@ CONTENDERS = {
 class Arena:
     """A process for each environment. One that waits is suspended, since idle OpenMP threads spin."""
 
-    def __init__(self, *, quick: bool = False, seconds: float = 0.5, rounds: int = 3) -> None:
+    def __init__(self, *, quick: bool = False, seconds: float = 0.4, rounds: int = 3) -> None:
         """Each contender gets `rounds` turns of `seconds`. `quick` asks for the tiny graphs."""
         self.quick, self.seconds, self.rounds = quick, seconds, rounds
         self._workers: dict[str, subprocess.Popen[str]] = {}

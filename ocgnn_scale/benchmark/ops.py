@@ -35,7 +35,7 @@ def kernel_rates(x: Tensor, graph: Neighbors, settings: Settings, seconds: float
 
 def _rate(probes: tuple[Probe, ...], seconds: float) -> dict[str, Any]:
     op, _, table, _ = probes[0]
-    size = sum(len(probe.rows) for probe in probes) / len(probes) * table[0].nbytes if len(table) else 0
+    size = sum(len(probe.rows) for probe in probes) / len(probes) * table.shape[1] * table.itemsize
     taken = median_seconds(lambda i: probes[i % len(probes)].run(), table.device, seconds)
     least, _ = fastest_reader([(probe.table, probe.rows) for probe in probes], seconds)
     return {"op": op, "seconds": taken, "gb_per_second": size / taken / 1e9, "ceiling": size / least / 1e9}
