@@ -1,5 +1,6 @@
 """`attend`: GAT's edge softmax and weighted sum, without a value in memory for each edge."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, claim, fma, load, peek, splat, total
+from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, claim, fma, load, peek, splat, store, total
 from ocgnn_scale.kernels.cpu.launch import (
     ZERO,
     Array,
@@ -16,15 +17,17 @@ from ocgnn_scale.kernels.cpu.launch import (
     array,
     compiled,
     empty,
+    inline,
     inner,
+    leaf,
     threaded,
     threads_for,
 )
 from ocgnn_scale.kernels.cpu.spread import RowGradient, add_row, number_sources
-from ocgnn_scale.kernels.cpu.tiles import SUM, list_entries, prefetch_row
+from ocgnn_scale.kernels.cpu.tiles import AHEAD, RUN, SUM, list_entries, prefetch_row, source_row
 from ocgnn_scale.kernels.neighbors import Neighbors
 
-_TILE, _AHEAD = 32, 16
+_TILE = 128
 _SLOPE = np.float32(0.2)
 
 
@@ -70,24 +73,13 @@ def _forward(
 
 @inner
 def _work(rows: Rows, x: Array, source: Array, target: Array, claims: Array, out: Array) -> None:
-    heads, width = source.shape
     low = claim(claims) * _TILE
     while low < len(out):
-        sources, shares, ends = list_entries(rows, low, min(low + _TILE, len(out)), ZERO + SUM, heads > 0)
-        begin = fetched = 0
-        for i in range(len(ends)):
-            end = ends[i]
-            while fetched < min(end + _AHEAD, len(sources)):
-                prefetch_row(x, max(sources[fetched], ~sources[fetched]))
-                fetched += 1
-            out[low + i] = 0
-            for head in range(heads if end > begin else 0):
-                _logits(sources, begin, end, x, source, target, head, shares)
-                _softmax(shares, begin, end)
-                at = ((low + i) * heads + head) * width
-                for e in range(begin, end):
-                    add_row(out, at, width, peek(shares, e), x, _offset(sources, e, x, head * width))
-            begin = end
+        sources, shares, ends = list_entries(rows, low, min(low + _TILE, len(out)), ZERO + SUM, low >= 0)
+        for head in range(len(source)):
+            _logits(sources, ends, x, source, target, head, shares)
+            _softmax(shares, ends)
+            _weighted_sums(sources, shares, ends, x, head * source.shape[1], source.shape[1], out, low)
         low = claim(claims) * _TILE
 
 
@@ -98,64 +90,104 @@ def _backward(
 ) -> None:  # fmt: skip
     """With shares s and g·x[u] written p, the gradient of a logit is s · (p - Σ s p)."""
     heads, width = source.shape
-    slopes, shares, products = np.empty((3, len(sources)), np.float32)
-    begin = 0
-    for i in range(len(ends)):
-        end = ends[i]
-        for head in range(heads if end > begin else 0):
-            column, at = head * width, (i * heads + head) * width
-            _logits(sources, begin, end, x, source, target, head, shares)
+    shares, products = np.empty(len(sources), np.float32), np.empty(len(sources), np.float32)
+    for head in range(heads):
+        _logits(sources, ends, x, source, target, head, shares)
+        logits, column, begin = shares.copy(), head * width, 0
+        _softmax(shares, ends)
+        for i in range(len(ends)):
+            end, at = ends[i], (i * heads + head) * width
+            expected = whole = summed = 0.0  # in float64, since the gradients of a row's logits nearly cancel
             for e in range(begin, end):
-                slopes[e] = 1 if shares[e] > 0 else _SLOPE
-            _softmax(shares, begin, end)
-            expected = summed = np.float32(0)
+                products[e] = _dot(x, source_row(sources, e) * x.shape[1] + column, grad, at, width)
+                expected, whole = expected + np.float64(shares[e]) * products[e], whole + shares[e]
             for e in range(begin, end):
-                products[e] = _dot(x, _offset(sources, e, x, column), grad, at, width)
-                expected += shares[e] * products[e]
-            for e in range(begin, end):
-                grad_logit = shares[e] * (products[e] - expected) * slopes[e]
-                place = slots[max(sources[e], ~sources[e])] * x.shape[1] + column
+                grad_logit = shares[e] * (products[e] - expected / whole) * (1 if logits[e] > 0 else _SLOPE)
+                row = source_row(sources, e)
+                value, place = row * x.shape[1] + column, slots[row] * x.shape[1] + column
                 add_row(grad_x, place, width, shares[e], grad, at)
                 add_row(grad_x, place, width, grad_logit, source, column)
-                add_row(grad_source, column, width, grad_logit, x, _offset(sources, e, x, column))
+                add_row(grad_source, column, width, grad_logit, x, value)
                 summed += grad_logit
-            add_row(grad_x, slots[~sources[end - 1]] * x.shape[1] + column, width, summed, target, column)
-            add_row(grad_target, column, width, summed, x, _offset(sources, end - 1, x, column))
+                if e == end - 1:  # the node itself is also the target of every entry
+                    add_row(grad_x, place, width, summed, target, column)
+                    add_row(grad_target, column, width, summed, x, value)
+            begin = end
+
+
+@leaf
+def _logits(
+    sources: Array, ends: Array, x: Array, source: Array, target: Array, head: int, out: Array
+) -> None:
+    """One head's logit for every entry. A row's last entry is the node itself."""
+    width, begin = source.shape[1], 0
+    column = head * width
+    for i in range(len(ends)):
+        end = peek(ends, i)
+        if end > begin:
+            own = _dot(x, source_row(sources, end - 1) * x.shape[1] + column, target, column, width)
+            for e in range(begin, end):
+                if head == 0:
+                    prefetch_row(x, source_row(sources, e + AHEAD))
+                logit = own + _dot(x, source_row(sources, e) * x.shape[1] + column, source, column, width)
+                out[np.uint64(e)] = max(logit, _SLOPE * logit)
         begin = end
 
 
-@inner
-def _logits(
-    sources: Array, begin: int, end: int, x: Array, source: Array, target: Array, head: int, out: Array
+@leaf
+def _softmax(values: Array, ends: Array) -> None:
+    """In place, within each row. The exponentials of all rows are one loop, which vectorises."""
+    begin = 0
+    for i in range(len(ends)):
+        highest = np.float32(-np.inf)
+        for e in range(begin, peek(ends, i)):
+            highest = max(highest, peek(values, e))
+        for e in range(begin, peek(ends, i)):
+            values[np.uint64(e)] -= highest
+        begin = peek(ends, i)
+    for e in range(begin):
+        values[e] = _exp(values[e])
+    begin = 0
+    for i in range(len(ends)):
+        summed = 0.0
+        for e in range(begin, peek(ends, i)):
+            summed += peek(values, e)
+        for e in range(begin, peek(ends, i)):
+            values[np.uint64(e)] *= np.float32(1 / summed)
+        begin = peek(ends, i)
+
+
+@inline
+def _exp(value: np.float32) -> Any:
+    """exp(v) for v ≤ 0, as 2ⁿ times a Taylor series of the remainder. The library's exp is a call a value."""
+    exponent = max(value * np.float32(1 / math.log(2)), np.float32(-126))
+    whole = np.floor(exponent + np.float32(0.5))
+    remainder, series = (exponent - whole) * np.float32(math.log(2)), np.float32(1)
+    for term in range(7, 0, -1):
+        series = np.float32(1) + series * remainder * np.float32(1 / term)
+    return series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+
+
+@leaf
+def _weighted_sums(
+    sources: Array, shares: Array, ends: Array, x: Array, first: int, width: int, out: Array, low: int
 ) -> None:
-    """One head's logits for one row, whose last entry is the node itself."""
-    width = source.shape[1]
-    column = head * width
-    own = _dot(x, _offset(sources, end - 1, x, column), target, column, width)
-    for e in range(begin, end):
-        logit = own + _dot(x, _offset(sources, e, x, column), source, column, width)
-        out[np.uint64(e)] = max(logit, _SLOPE * logit)
+    """Fill `width` columns of a tile of `out`, from column `first`."""
+    for column in range(first, first + width, WIDTH):
+        lanes, begin = first + width - column, 0
+        for i in range(len(ends)):
+            whole = splat(0)
+            for run in range(begin, peek(ends, i), RUN):
+                part = splat(0)
+                for e in range(run, min(run + RUN, peek(ends, i))):
+                    values = load(x, source_row(sources, e) * x.shape[1] + column, lanes)
+                    part = fma(splat(peek(shares, e)), values, part)
+                whole = fma(splat(1), part, whole)
+            store(out, (low + i) * x.shape[1] + column, lanes, whole)
+            begin = peek(ends, i)
 
 
-@inner
-def _softmax(values: Array, begin: int, end: int) -> None:
-    highest, summed = values[begin], 0.0
-    for e in range(begin, end):
-        highest = max(highest, peek(values, e))
-    for e in range(begin, end):
-        values[np.uint64(e)] = np.exp(peek(values, e) - highest)
-        summed += peek(values, e)
-    for e in range(begin, end):
-        values[np.uint64(e)] *= np.float32(1 / summed)
-
-
-@inner
-def _offset(sources: Array, e: int, x: Array, column: int) -> Any:
-    row = peek(sources, e)
-    return max(row, ~row) * x.shape[1] + column
-
-
-@inner
+@inline
 def _dot(a: Array, a_offset: int, b: Array, b_offset: int, width: int) -> Any:
     products = splat(0)
     for column in range(0, width, WIDTH):

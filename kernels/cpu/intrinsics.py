@@ -39,19 +39,38 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
-    """The first `lanes` values from a flat offset, as float32, then zeros. See `launch.array` for dtypes."""
+    """The first `lanes` values from a flat offset, as float32, then zeros. See `launch.array` for dtypes.
+
+    Some processors wait for the cache lines under lanes that are masked off. So a part of a vector is read
+    with the narrowest load that covers it: 4 lanes, or the next power of two.
+    """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _address(context, builder, array, *args[:2])
-        kind = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
-        name = f"llvm.masked.load.v{WIDTH}{'f32' if array.dtype == types.float32 else 'i16'}.p0"
-        pointer, slot = builder.bitcast(pointer, kind.as_pointer()), cgutils.alloca_once(builder, kind)
+        pointer, element = _address(context, builder, array, *args[:2]), context.get_data_type(array.dtype)
+        kind = ir.VectorType(element, WIDTH)
+        slot = cgutils.alloca_once(builder, kind)
+
+        def read(size: int) -> None:
+            """Called where `size` lanes are not too few."""
+            narrow = ir.VectorType(element, size)
+            name = f"llvm.masked.load.v{size}{'f32' if array.dtype == types.float32 else 'i16'}.p0"
+            operands = builder.bitcast(pointer, narrow.as_pointer()), _I32(1), _mask(builder, args[2], size)
+            places = ir.VectorType(_I32, WIDTH)([min(lane, size) for lane in range(WIDTH)])
+            with builder.if_else(
+                builder.icmp_signed(">", args[2], _I64(size // 2 if size > 4 else -1))
+            ) as cases:
+                with cases[0]:
+                    part = _call(builder, name, narrow, *operands, narrow(None))
+                    builder.store(builder.shuffle_vector(part, narrow(None), places), slot)
+                with cases[1]:
+                    if size > 4:
+                        read(size // 2)
+
         with builder.if_else(builder.icmp_signed(">=", args[2], _I64(WIDTH))) as (whole, part):
             with whole:
-                builder.store(builder.load(pointer, align=1), slot)
+                builder.store(builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1), slot)
             with part:
-                masked = _call(builder, name, kind, pointer, _I32(1), _mask(builder, args[2]), kind(None))
-                builder.store(masked, slot)
+                read(WIDTH)
         value, wide = builder.load(slot), ir.VectorType(_I32, WIDTH)
         if array.dtype == types.uint16:  # bfloat16 is the top half of a float32
             return builder.bitcast(builder.shl(builder.zext(value, wide), wide([16] * WIDTH)), _VECTOR)
@@ -130,12 +149,18 @@ def total(_: Any, a: Any) -> Any:
 
 
 @intrinsic
+def per_line(_: Any, array: Any) -> Any:
+    """How many of the array's values fill a cache line. Unlike `itemsize`, it is known when compiling."""
+    return types.int64(array), lambda *_: _I64(512 // array.dtype.bitwidth)
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start bringing the cache line at a flat offset in. Any offset is safe."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = builder.bitcast(_address(context, builder, array, *args), ir.IntType(8).as_pointer())
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.int64), build
 
@@ -160,11 +185,11 @@ def _call(builder: Any, name: str, result: Any, *args: Any, fastmath: tuple[str,
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, fastmath=fastmath)
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(ir.Undefined), value, _I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, WIDTH)(None))
+def _splat(builder: Any, value: Any, size: int = WIDTH) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, size)(ir.Undefined), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, size)(None))
 
 
-def _mask(builder: Any, lanes: Any) -> Any:
-    positions = ir.VectorType(_I32, WIDTH)(list(range(WIDTH)))
-    return builder.icmp_signed("<", positions, _splat(builder, builder.trunc(lanes, _I32)))
+def _mask(builder: Any, lanes: Any, size: int = WIDTH) -> Any:
+    positions = ir.VectorType(_I32, size)(list(range(size)))
+    return builder.icmp_signed("<", positions, _splat(builder, builder.trunc(lanes, _I32), size))

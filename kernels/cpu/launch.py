@@ -45,9 +45,19 @@ def threaded(function: Function) -> Function:
     return compiled(function, parallel=True)
 
 
-def inner(function: Function) -> Function:
+def inner(function: Function, **options: bool) -> Function:
     """A function that only kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function))
+
+
+def leaf(function: Function, **options: bool) -> Function:
+    """One that allocates nothing, and so is spared the atomic reference counts of its arrays."""
+    return inner(function, _nrt=False, **options)
+
+
+def inline(function: Function) -> Function:
+    """A leaf that is too small to be worth a call."""
+    return leaf(function, forceinline=True)
 
 
 def threads_for(work: int) -> int:

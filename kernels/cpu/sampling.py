@@ -8,7 +8,17 @@ from numba import prange
 from torch import Tensor
 
 from ocgnn_scale.kernels.cpu.intrinsics import claim, peek, prefetch
-from ocgnn_scale.kernels.cpu.launch import Array, Rows, array, compiled, empty, inner, threaded, threads_for
+from ocgnn_scale.kernels.cpu.launch import (
+    Array,
+    Rows,
+    array,
+    compiled,
+    empty,
+    inline,
+    leaf,
+    threaded,
+    threads_for,
+)
 from ocgnn_scale.kernels.neighbors import Neighbors
 
 _CHUNK = 64  # nodes whose reads are all requested before the first is used
@@ -47,7 +57,7 @@ def _sample(
             _work(rows, nodes, fanout, key, stream, claims, count, table, weight)
 
 
-@inner
+@leaf
 def _work(
     rows: Rows, nodes: Array, fanout: int, key: int, stream: int, claims: Array,
     count: Array, table: Array, weight: Array,
@@ -92,18 +102,18 @@ def _drop(x: Array, nodes: Array, rate: float, key: int, stream: int, out: Array
             out[i, j] = x[i, j] * scale if _draw(state, j) >= lowest else np.float32(0)
 
 
-@inner
+@inline
 def _state(key: int, stream: int, node: int) -> Any:
     return _mix(_mix(_mix(np.uint64(key)) + np.uint64(stream)) ^ np.uint64(np.int64(node)))
 
 
-@inner
+@inline
 def _draw(state: np.uint64, j: int) -> Any:
     """A random integer below 2³²."""
     return np.int64(_mix(state + np.uint64(j + 1) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))
 
 
-@inner
+@inline
 def _mix(z: np.uint64) -> np.uint64:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

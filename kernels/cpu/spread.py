@@ -4,15 +4,15 @@ Gradients are row-sparse throughout. Under a soft boundary about a tenth of the 
 about a tenth of the rows in each layer below them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, equal, fma, load, peek, splat, store
-from ocgnn_scale.kernels.cpu.launch import ZERO, Array, Rows, compiled, empty, inner
-from ocgnn_scale.kernels.cpu.tiles import MAX, list_entries
+from ocgnn_scale.kernels.cpu.launch import ZERO, Array, Rows, compiled, empty, inline
+from ocgnn_scale.kernels.cpu.tiles import AHEAD, MAX, list_entries, source_row
 
 
 class RowGradient(NamedTuple):
@@ -26,9 +26,9 @@ class RowGradient(NamedTuple):
         if grad.is_sparse:
             grad = grad.coalesce()
             return cls(grad.indices()[0].numpy(), grad.values().contiguous().numpy())
-        values = grad.detach().numpy()
-        rows = np.flatnonzero(values.any(1))
-        return cls(rows, values[rows])
+        values = grad.detach().contiguous().numpy()
+        rows = _rows_not_zero(values)
+        return cls(rows, values if len(rows) == len(values) else values.take(rows, 0))
 
     def for_tensor(self, x: Tensor) -> Tensor:
         """Sparse where x came from an op of this back end, which can take that; dense for all others."""
@@ -64,10 +64,22 @@ def number_sources(
 
 
 @compiled
+def _rows_not_zero(values: Array) -> Array:
+    rows, found = np.empty(len(values), np.int64), 0
+    for i in range(len(values)):
+        kept = False
+        for j in range(values.shape[1]):
+            kept |= values[i, j] != 0
+        rows[found] = i
+        found += kept
+    return rows[:found]
+
+
+@compiled
 def _mark(rows: Rows, reduce: int, with_own: bool, slots: Array) -> tuple[Array, Array, Array]:
     sources, factors, ends = list_entries(rows, ZERO, len(rows.own), reduce, with_own)
-    for source in sources:
-        slots[max(source, ~source)] = 1
+    for e in range(len(sources) - AHEAD):
+        slots[source_row(sources, e)] = 1
     return sources, factors, ends
 
 
@@ -76,9 +88,8 @@ def _spread_sums(sources: Array, factors: Array, ends: Array, slots: Array, grad
     width, begin = out.shape[1], 0
     for i in range(len(ends)):
         for e in range(begin, ends[i]):
-            source = peek(sources, e)
-            part = i * grad.shape[1] + (width if source < 0 else 0)
-            add_row(out, peek(slots, max(source, ~source)) * width, width, peek(factors, e), grad, part)
+            part = i * grad.shape[1] + (width if peek(sources, e) < 0 else 0)
+            add_row(out, peek(slots, source_row(sources, e)) * width, width, peek(factors, e), grad, part)
         begin = ends[i]
 
 
@@ -109,8 +120,8 @@ def _spread_maxima(
         begin = ends[i]
 
 
-@inner
-def add_row(out: Array, target: int, width: int, factor: np.floating, values: Array, source: int) -> None:
+@inline
+def add_row(out: Array, target: int, width: int, factor: Any, values: Array, source: int) -> None:
     """out[target : target + width] += factor · values[source : source + width], at flat offsets."""
     for column in range(0, width, WIDTH):
         lanes = width - column

@@ -4,6 +4,8 @@ Gathering waits on memory and projecting on arithmetic. So a thread prefetches t
 inside the projection of this one, and the two costs overlap instead of adding up.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import prange
 
@@ -14,6 +16,7 @@ from ocgnn_scale.kernels.cpu.intrinsics import (
     larger,
     load,
     peek,
+    per_line,
     prefetch,
     splat,
     store,
@@ -26,7 +29,9 @@ from ocgnn_scale.kernels.cpu.launch import (
     Rows,
     compiled,
     empty,
+    inline,
     inner,
+    leaf,
     threaded,
     threads_for,
 )
@@ -36,9 +41,12 @@ REDUCTIONS = {"sum": SUM, "mean": MEAN, "max": MAX}
 
 _GROUP = 6  # rows projected together: their sums take 12 of the 16 registers that AVX2 has
 _TILE = 4 * _GROUP
-_RUN = 16  # entries summed in a register before the sum goes to memory, which also keeps a hub's sum accurate
-_AHEAD = 24  # entries between a prefetch and its use
-_DEPTH = 16  # steps of the projection between rounds of prefetching
+
+RUN = 256
+"""Entries summed before their sum joins the row's. Adding in two levels keeps a hub's sum accurate."""
+
+AHEAD = 48
+"""Entries between a prefetch and its use."""
 
 
 def run_tiles(
@@ -59,7 +67,7 @@ def run_tiles(
         _pack(*weights, packed)
     out = empty(size, 1 if len(center) else width)
     threads = threads_for(size * joined * 16)
-    scratch = empty(threads, 2, _TILE, -(-max(joined, width) // WIDTH) * WIDTH + WIDTH)
+    scratch = empty(threads, 2, _TILE, -(-max(joined, width) // WIDTH) * WIDTH + 3 * WIDTH)
     _run(rows, x, own, reduce, packed, width, relu, center, scratch, np.zeros(1, np.int64), out)
     return out
 
@@ -81,7 +89,7 @@ def _run(
     scratch: Array, claims: Array, out: Array,
 ) -> None:  # fmt: skip
     if len(scratch) == 1:
-        _work(rows, x, own, reduce, packed, width, relu, center, scratch, 0, claims, out)
+        _work(rows, x, own, reduce, packed, width, relu, center, scratch, ZERO, claims, out)
     else:
         for thread in prange(len(scratch)):
             _work(rows, x, own, reduce, packed, width, relu, center, scratch, ZERO + thread, claims, out)
@@ -93,18 +101,19 @@ def _work(
     scratch: Array, thread: int, claims: Array, out: Array,
 ) -> None:  # fmt: skip
     """Take tiles from the shared counter until none is left, so that a hub delays only its own thread."""
-    tile, z, size = scratch[thread, 0], scratch[thread, 1], len(rows.own)
-    low, fetched = claim(claims) * _TILE, ZERO
-    sources, factors, ends = list_entries(rows, low, min(low + _TILE, size), reduce, own.shape[1] > 0)
+    tile, z, size, with_own = scratch[thread, 0], scratch[thread, 1], len(rows.own), own.shape[1] > 0
+    low = claim(claims) * _TILE
+    sources, factors, ends = list_entries(rows, low, min(low + _TILE, size), reduce, with_own)
     while low < size:
-        _gather(x, own, sources, factors, ends, reduce, fetched, tile)
-        following, done = claim(claims) * _TILE, len(ends)
-        high = min(following + _TILE, size)
-        sources, factors, ends = list_entries(rows, following, high, reduce, own.shape[1] > 0)
+        following = claim(claims) * _TILE
+        upcoming = list_entries(rows, following, min(following + _TILE, size), reduce, with_own)
+        for e in range(AHEAD):  # so that prefetching runs on into the next tile
+            sources[ends[-1] + e] = upcoming[0][e]
+        _gather(x, own, sources, factors, ends, reduce == MAX, tile)
         if packed.shape[1]:
-            fetched = _project(tile, done, packed, z, x, own, sources)
-        _finish(z if packed.shape[1] else tile, done, width, relu, center, out, low)
-        low = following
+            _project(tile, len(ends), packed, z, x, own, upcoming[0])
+        _finish(z if packed.shape[1] else tile, len(ends), width, relu, center, out, low)
+        low, (sources, factors, ends) = following, upcoming
 
 
 @inner
@@ -112,40 +121,132 @@ def list_entries(rows: Rows, low: int, high: int, reduce: int, with_own: bool) -
     """Flatten rows low..high - 1: the source row and the factor of each entry, and where each row ends.
 
     A loop is one more entry. The node's own row comes last, written as ~row to tell it from the others.
+    `AHEAD` zeros follow the sources, for prefetches to look at.
     """
-    size = 0
+    size = AHEAD
     for i in range(low, high):
         size += rows.counts[i] + 2
     sources, factors = np.empty(size, np.int64), np.empty(size, np.float32)
     ends = np.empty(max(high - low, 0), np.int64)
+    return sources[: _fill(rows, low, reduce, with_own, sources, factors, ends)], factors, ends
+
+
+@inline
+def _fill(
+    rows: Rows, low: int, reduce: int, with_own: bool, sources: Array, factors: Array, ends: Array
+) -> int:
     end = 0
-    for i in range(low, high):
-        start, count = rows.start[i], rows.counts[i]
-        scale = rows.row_scale[i] if len(rows.row_scale) else np.float32(1)
+    for i in range(low, low + len(ends)):
+        start, count, own = peek(rows.start, i), peek(rows.counts, i), peek(rows.own, i)
+        scale = peek(rows.row_scale, i) if len(rows.row_scale) else np.float32(1)
         if reduce == MEAN:
             scale /= np.float32(count)
-        for e in range(start, start + count):
-            source, factor = peek(rows.indices, e), scale
+        for e in range(count):
+            source, factor = peek(rows.indices, start + e), scale
             if len(rows.weight):
-                factor *= peek(rows.weight, e)
+                factor *= peek(rows.weight, start + e)
             if len(rows.column_scale):
                 factor *= peek(rows.column_scale, source)
-            sources[np.uint64(end)], factors[np.uint64(end)] = source, factor
+            sources[np.uint64(end + e)], factors[np.uint64(end + e)] = source, factor
+        end += count
+        if own >= 0 and len(rows.loop):
+            sources[end], factors[end] = own, rows.loop[i]
             end += 1
-        if rows.own[i] >= 0 and len(rows.loop):
-            sources[end], factors[end] = rows.own[i], rows.loop[i]
-            end += 1
-        if rows.own[i] >= 0 and with_own:
-            sources[end], factors[end] = ~rows.own[i], 1
+        if own >= 0 and with_own:
+            sources[end], factors[end] = ~own, 1
             end += 1
         ends[i - low] = end
-    return sources[:end], factors, ends
+    for e in range(end, end + AHEAD):
+        sources[np.uint64(e)] = 0
+    return end + AHEAD
 
 
-@inner
+@inline
+def source_row(sources: Array, e: int) -> Any:
+    """The row that an entry reads, whether a neighbour's or the node's own."""
+    source = peek(sources, e)
+    return max(source, ~source)
+
+
+@leaf
+def _gather(
+    x: Array, own: Array, sources: Array, factors: Array, ends: Array, maximum: bool, tile: Array
+) -> None:
+    """Fill the tile with `[aggregate | own row]`. Each usual case gets a loop of its own, with no branches."""
+    width = x.shape[1]
+    for column in range(0, width, 4 * WIDTH):
+        lanes = min(width - column, 4 * WIDTH)
+        if maximum:
+            _reduce(x, sources, factors, ends, tile, column, lanes, ZERO + 4, maximum)
+        elif lanes <= WIDTH:
+            _reduce(x, sources, factors, ends, tile, column, lanes, ZERO + 1, maximum)
+        else:
+            _reduce(x, sources, factors, ends, tile, column, lanes, ZERO + 4, maximum)
+    begin = 0
+    for i in range(len(ends) if own.shape[1] else 0):
+        end = peek(ends, i)
+        for column in range(0, own.shape[1], WIDTH):
+            values = splat(0)
+            if end > begin:
+                values = load(own, ~peek(sources, end - 1) * own.shape[1] + column, own.shape[1] - column)
+            store(tile, i * tile.shape[1] + width + column, WIDTH, values)
+        begin = end
+
+
+@inline
+def _reduce(
+    x: Array, sources: Array, factors: Array, ends: Array, tile: Array,
+    column: int, lanes: int, vectors: int, maximum: bool,
+) -> None:  # fmt: skip
+    """Aggregate `lanes` columns, of at most four vectors, for every row of the tile."""
+    width, last, e = x.shape[1], (lanes + 7) // 8 * 8 - 1, 0
+    for i in range(len(ends)):
+        end, target = peek(ends, i), i * tile.shape[1] + column
+        initial = splat(-np.inf if maximum and e < end and peek(sources, e) >= 0 else 0)
+        continued = False
+        while True:
+            a = b = c = d = initial
+            stop = min(e + RUN, end)
+            while e < stop:
+                ahead = source_row(sources, e + AHEAD) * width + column
+                for line in range(vectors * WIDTH // per_line(x)):
+                    if line * per_line(x) < last:
+                        prefetch(x, ahead + line * per_line(x))
+                prefetch(x, ahead + last)
+                if peek(sources, e) >= 0:
+                    at, factor = peek(sources, e) * width + column, splat(peek(factors, e))
+                    a = _join(maximum, factor, load(x, at, lanes), a)
+                    if vectors > 1 and lanes > WIDTH:
+                        b = _join(maximum, factor, load(x, at + WIDTH, lanes - WIDTH), b)
+                        if lanes > 2 * WIDTH:
+                            c = _join(maximum, factor, load(x, at + 2 * WIDTH, lanes - 2 * WIDTH), c)
+                            if lanes > 3 * WIDTH:
+                                d = _join(maximum, factor, load(x, at + 3 * WIDTH, lanes - 3 * WIDTH), d)
+                e += 1
+            _keep(tile, target, continued, maximum, a)
+            if vectors > 1:
+                _keep(tile, target + WIDTH, continued, maximum, b)
+                _keep(tile, target + 2 * WIDTH, continued, maximum, c)
+                _keep(tile, target + 3 * WIDTH, continued, maximum, d)
+            if e == end:
+                break
+            continued = True
+
+
+@inline
+def _keep(tile: Array, at: int, continued: bool, maximum: bool, part: Any) -> None:
+    store(tile, at, WIDTH, _join(maximum, splat(1), load(tile, at, WIDTH), part) if continued else part)
+
+
+@inline
+def _join(maximum: bool, factor: Any, values: Any, result: Any) -> Any:
+    return larger(values, result) if maximum else fma(factor, values, result)
+
+
+@inline
 def prefetch_row(x: Array, row: int) -> None:
     """The first KiB at most: on a longer row the hardware's own prefetcher takes over."""
-    first, span, line = row * x.shape[1], min(x.shape[1], 1024 // x.itemsize), 64 // x.itemsize
+    first, span, line = row * x.shape[1], min(x.shape[1], 16 * per_line(x)), per_line(x)
     last = first + span - 1
     while first < last:
         prefetch(x, first)
@@ -153,71 +254,26 @@ def prefetch_row(x: Array, row: int) -> None:
     prefetch(x, last)
 
 
-@inner
-def _fetch(x: Array, own: Array, sources: Array, fetched: int, target: int) -> int:
-    """Prefetch the entries from `fetched` up to `target`, and return how far that is."""
-    while fetched < min(target, len(sources)):
-        source = peek(sources, fetched)
-        if source >= 0:
-            prefetch_row(x, source)
-        else:
-            prefetch_row(own, ~source)
-        fetched += 1
-    return fetched
-
-
-@inner
-def _gather(
-    x: Array, own: Array, sources: Array, factors: Array, ends: Array, reduce: int, fetched: int, tile: Array
-) -> None:
-    """Fill the tile with `[aggregate | own row]`. The first `fetched` entries are already on their way."""
-    width, own_width, begin = x.shape[1], own.shape[1], 0
-    for i in range(len(ends)):
-        target, end = i * tile.shape[1], ends[i]
-        has_own = end > begin and sources[end - 1] < 0
-        end -= has_own
-        initial = splat(-np.inf if reduce == MAX and end > begin else 0)
-        first = begin
-        while first == begin or first < end:
-            last = min(first + _RUN, end)
-            fetched = _fetch(x, own, sources, fetched, last + _AHEAD)
-            for column in range(0, width, WIDTH):
-                lanes, result = width - column, initial
-                if reduce == MAX:
-                    for e in range(first, last):
-                        result = larger(load(x, peek(sources, e) * width + column, lanes), result)
-                    if first > begin:
-                        result = larger(result, load(tile, target + column, WIDTH))
-                else:
-                    for e in range(first, last):
-                        row = load(x, peek(sources, e) * width + column, lanes)
-                        result = fma(splat(peek(factors, e)), row, result)
-                    if first > begin:
-                        result = fma(splat(1), load(tile, target + column, WIDTH), result)
-                store(tile, target + column, WIDTH, result)
-            first += _RUN
-        for column in range(0, own_width, WIDTH):
-            row = load(own, ~sources[end] * own_width + column, own_width - column) if has_own else splat(0)
-            store(tile, target + width + column, WIDTH, row)
-        begin = ends[i]
-
-
-@inner
-def _project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Array, upcoming: Array) -> int:
-    """z = tile @ weights, prefetching `upcoming` entries at an even pace. Returns how many it fetched."""
+@leaf
+def _project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Array, upcoming: Array) -> None:
+    """z = tile @ weights, prefetching the rows of the `upcoming` entries at an even pace."""
     strips, depth, stride = packed.shape[0], packed.shape[1], tile.shape[1]
-    passed = (
-        x.shape[1] + own.shape[1] - depth
-    )  # leading columns that have no weights, and are added as they are
-    rounds = strips * (_TILE // _GROUP) * ((depth + _DEPTH - 1) // _DEPTH)
-    pace, fetched = min(len(upcoming) // rounds + 1, 1 + 1536 // (x.shape[1] * x.itemsize + 64)), ZERO
+    passed = x.shape[1] + own.shape[1] - depth  # leading columns that have no weights, and are only added
+    steps = strips * (_TILE // _GROUP) * depth
+    pause, fetched = max(steps // len(upcoming), min(x.shape[1] // per_line(x), 16), 2), 0
     for strip in range(strips):
         for i in range(0, size, _GROUP):
             at = i * stride + strip * WIDTH
             z0 = z1 = z2 = z3 = z4 = z5 = splat(0)
-            for first in range(0, depth, _DEPTH):
-                fetched = _fetch(x, own, upcoming, fetched, fetched + pace)
-                for k in range(first, min(first + _DEPTH, depth)):
+            first = 0
+            while first < depth:
+                if fetched < len(upcoming):
+                    source, fetched = peek(upcoming, fetched), fetched + 1
+                    if source >= 0:
+                        prefetch_row(x, source)
+                    else:
+                        prefetch_row(own, ~source)
+                for k in range(first, min(first + pause, depth)):
                     w, a = load(packed, (strip * depth + k) * WIDTH, WIDTH), i * stride + passed + k
                     z0 = fma(splat(peek(tile, a)), w, z0)
                     z1 = fma(splat(peek(tile, a + stride)), w, z1)
@@ -225,6 +281,7 @@ def _project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Arr
                     z3 = fma(splat(peek(tile, a + 3 * stride)), w, z3)
                     z4 = fma(splat(peek(tile, a + 4 * stride)), w, z4)
                     z5 = fma(splat(peek(tile, a + 5 * stride)), w, z5)
+                first += pause
             store(z, at, WIDTH, z0)
             store(z, at + stride, WIDTH, z1)
             store(z, at + 2 * stride, WIDTH, z2)
@@ -234,10 +291,9 @@ def _project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Arr
     for i in range(size if passed else 0):
         for at in range(i * stride, i * stride + passed, WIDTH):
             store(z, at, WIDTH, fma(splat(1), load(tile, at, WIDTH), load(z, at, WIDTH)))
-    return fetched
 
 
-@inner
+@leaf
 def _finish(z: Array, size: int, width: int, relu: bool, center: Array, out: Array, low: int) -> None:
     """Write a tile's rows out, or only their squared distances from the centre."""
     for i in range(size):
