@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ocgnn_scale.kernels.cpu.entries import REDUCTIONS, SUM
 from ocgnn_scale.kernels.cpu.launch import ABSENT, Array, Rows, array
+from ocgnn_scale.kernels.cpu.products import transposed_product
 from ocgnn_scale.kernels.cpu.spread import RowGradient, spread
-from ocgnn_scale.kernels.cpu.tiles import REDUCTIONS, SUM, run_tiles
+from ocgnn_scale.kernels.cpu.tiles import run_tiles
 from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce
 
 
@@ -70,7 +72,7 @@ class _Aggregate(torch.autograd.Function):
 
         grad_x = grad_weight = grad_own = grad_own_weight = None
         if needs_weight or needs_own_weight:
-            both = joined.T @ grad_z
+            both = torch.from_numpy(transposed_product(joined.numpy(), grad_z.contiguous().numpy()))
             grad_weight, grad_own_weight = both[:width] if needs_weight else None, both[width:]
         if needs_x:
             parts = [grad_z if weight is None else grad_z @ weight.T]

@@ -9,6 +9,7 @@ from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ocgnn_scale.kernels.cpu.entries import AHEAD, RUN, SUM, list_entries, prefetch_row, source_row
 from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, claim, fma, load, peek, splat, store, total
 from ocgnn_scale.kernels.cpu.launch import (
     ZERO,
@@ -24,7 +25,6 @@ from ocgnn_scale.kernels.cpu.launch import (
     threads_for,
 )
 from ocgnn_scale.kernels.cpu.spread import RowGradient, add_row, number_sources
-from ocgnn_scale.kernels.cpu.tiles import AHEAD, RUN, SUM, list_entries, prefetch_row, source_row
 from ocgnn_scale.kernels.neighbors import Neighbors
 
 _TILE = 128

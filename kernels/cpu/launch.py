@@ -114,8 +114,11 @@ def array(tensor: Tensor) -> Array:
 
 
 def empty(*shape: int) -> Array:
-    """float32 on a cache line's boundary. NumPy asks for huge pages, so large arrays fault far less."""
+    """float32 that starts on a cache line, with a line of slack after it.
+
+    It comes from NumPy, which asks for huge pages, so a large array faults far less than torch's.
+    """
     size = math.prod(shape)
-    raw = np.empty(size + 16, np.float32)
+    raw = np.empty(size + 32, np.float32)
     first = -raw.__array_interface__["data"][0] % 64 // 4
     return raw[first : first + size].reshape(shape)

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocgnn_scale.kernels.cpu.entries import AHEAD, MAX, list_entries, source_row
 from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, equal, fma, load, peek, splat, store
 from ocgnn_scale.kernels.cpu.launch import ZERO, Array, Rows, compiled, empty, inline
-from ocgnn_scale.kernels.cpu.tiles import AHEAD, MAX, list_entries, source_row
 
 
 class RowGradient(NamedTuple):
