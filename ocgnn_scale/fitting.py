@@ -74,6 +74,7 @@ def fit(
             job = recipe.settings.values(runtime=False) | {
                 "data": ranks.by_first(lambda: _digest(seen, roles))
             }
+            del job["steps"], job["epochs"]  # no step depends on how many follow it
             checkpoint = Checkpoint(checkpoint_path, job, ranks)
             saved = checkpoint.load()
             recipe.statistics.update(saved.get("statistics", {}))
@@ -132,6 +133,8 @@ def _train(
 
     per_epoch = step.groups[0].steps_per_epoch
     steps = settings.steps or (settings.epochs * per_epoch if settings.epochs else recipe.steps(per_epoch))
+    if history.steps > steps:
+        raise InputError(f"the checkpoint is at step {history.steps:,}, past the {steps:,} steps asked for")
     with clock.phase("train"), kernels.use_backend(settings.backend), torch.enable_grad():
         train(
             step,

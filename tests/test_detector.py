@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from ocgnn_scale import OCGNN, Graph, InputError, load_dataset
 from ocgnn_scale.datasets.protocol import choose_protocol
+from ocgnn_scale.kernels.backends import obstacle
 from ocgnn_scale.models import ENCODERS
 from tests.samples import edge_index_of, quick, random_graph, same_state, state
 
@@ -62,6 +63,16 @@ def test_a_few_nodes_get_the_scores_of_the_full_pass_in_the_order_asked(settings
     detector = quick(**settings).fit(graph)
     close(detector.decision_function(graph, nodes), detector.decision_scores_[nodes])
     close(detector.embed(graph, nodes), detector.embed(graph)[nodes])
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch", "triton", "pyg"])
+def test_a_repeated_node_gets_its_own_score_twice_on_every_back_end(backend):
+    if reason := obstacle(backend, torch.device("cpu")):
+        pytest.skip(reason)
+    graph = random_graph()
+    detector = quick(fanout=(-1, -1)).fit(graph).set_params(backend=backend)
+    close(detector.decision_function(graph, [4, 9, 4]), detector.decision_scores_[[4, 9, 4]])
+    close(detector.decision_function(graph, [9]), detector.decision_scores_[[9]])
 
 
 def test_scoring_a_few_nodes_reads_nothing_beyond_their_neighbourhoods():

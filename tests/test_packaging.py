@@ -3,11 +3,12 @@ import runpy
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.commands import finish, start
 
@@ -18,6 +19,20 @@ def test_the_loop_of_ones_own_separates_the_anomalies(capsys):
     runpy.run_path(str(ROOT / "examples" / "own_loop.py"))
     normal, anomalous = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
     assert normal < 15 and anomalous > 2 * normal
+
+
+def borrow_dependencies(installed, site):
+    """Link in what the package declares, and what that needs, and nothing else of this environment."""
+    waiting, seen = [metadata.PathDistribution(installed)], set()
+    while waiting:
+        for need in map(Requirement, waiting.pop().requires or ()):
+            if need.name in seen or (need.marker and not need.marker.evaluate({"extra": ""})):
+                continue
+            seen.add(need.name)
+            waiting.append(found := metadata.distribution(need.name))
+            for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                if not (site / top).exists():
+                    (site / top).symlink_to(found.locate_file(top))
 
 
 @pytest.mark.slow
@@ -34,8 +49,7 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
     venv.create(tmp_path / "env", symlinks=True)
     site = next(tmp_path.glob("env/lib/*/site-packages"))
     finish(start(*pip, "install", *options, "--target", site, target, env={"OCGNN_CUDA": "OFF"}))
-    # The dependencies are borrowed. The editable install is not: Python reads no .pth file in a borrowed folder.
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    borrow_dependencies(next(site.glob("*.dist-info")), site)
 
     python = tmp_path / "env" / "bin" / "python"
     where = subprocess.check_output(

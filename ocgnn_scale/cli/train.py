@@ -64,19 +64,20 @@ def train(
     """Train a model, and score every node."""
     from ocgnn_scale.modelfile import METRICS
     from ocgnn_scale.ranks import join_ranks, restarts
-    from ocgnn_scale.run.folder import claimed, default_folder, is_finished
+    from ocgnn_scale.run.folder import CHECKPOINT, claimed, default_folder, is_finished
 
-    resume = resume or restarts() > 0
     with join_ranks(settings.device) as ranks, ExitStack() as cleanup:
 
         def claim() -> tuple[Path, bool]:
-            folder = out or default_folder(source.name, reuse=overwrite or resume)
-            cleanup.enter_context(claimed(folder, resume, overwrite))
+            last = out or default_folder(source.name, reuse=True)
+            goes_on = resume or (restarts() > 0 and (last / CHECKPOINT).exists())
+            folder = last if out or goes_on or overwrite else default_folder(source.name, reuse=False)
+            cleanup.enter_context(claimed(folder, goes_on, overwrite))
             return folder, resume and not overwrite and is_finished(folder)
 
         folder, finished = ranks.by_first(claim)
         if finished:
-            progress.say(f"The run in {folder} is already finished")
+            progress.say(f"The run in {folder} is already finished, so nothing is trained")
         else:
             _run(source, known, settings, folder, ranks)
         if ranks.rank == 0:

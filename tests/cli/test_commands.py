@@ -1,5 +1,6 @@
 import csv
 import json
+import resource
 import sys
 from functools import partial
 
@@ -10,7 +11,7 @@ from sklearn.metrics import average_precision_score, precision_score, recall_sco
 from torch.distributed.run import get_args_parser
 
 from ocgnn_scale import OCGNN, cli, load_dataset
-from tests.commands import finish, read_metrics, read_scores, run_here, start
+from tests.commands import COMMAND, finish, read_metrics, read_scores, run_here, start
 
 QUICK = ["train", "--dataset", "demo", "--steps", 20]
 RESULTS = ["config.json", "metrics.json", "model.safetensors", "report.html", "scores.csv"]
@@ -175,3 +176,21 @@ def test_it_runs_on_every_benchmark_graph(run, shared_data, recipe):
     for path in graphs:
         done = run("train", "--dataset", path, "--recipe", recipe, "--steps", 10, "--json")
         assert done.status == 0 and 0 < json.loads(done.out)["auroc"] <= 1, (path, done.err)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_two_hundred_thousand_nodes_are_fitted_and_scored_within_one_gib(tmp_path):
+    job = [
+        "train",
+        "--dataset",
+        "synthetic:200000,1000000,32",
+        "--batch-size",
+        256,
+        "--steps",
+        50,
+        "--out",
+        tmp_path,
+    ]
+    finish(start(*COMMAND, *job, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)))
+    assert len(read_scores(tmp_path / "scores.csv")) == 200_000

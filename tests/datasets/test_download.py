@@ -6,6 +6,7 @@ import pytest
 from bench.ogb_layout import ARXIV, write_archive, write_folder
 from ocgnn_scale import InputError, load_dataset
 from ocgnn_scale.datasets.generated import Size
+from tests.commands import read_scores, run_here
 from tests.graph.test_store import assert_same, leftovers, python
 
 SMALL = Size(300, 900, 4)
@@ -106,8 +107,11 @@ def test_two_processes_share_a_folder_without_a_prompt(mirror, archive, expected
 
 
 @pytest.mark.slow
-def test_an_archive_as_large_as_arxiv_loads_from_a_server(mirror, tmp_path):
+def test_an_archive_as_large_as_arxiv_goes_from_a_server_to_scores(mirror, tmp_path, capsys):
     write_archive(mirror.folder)
+    job = "train", "--dataset", "ogbn-arxiv", "--data-dir", tmp_path, "--out", tmp_path / "run"
+    assert run_here(capsys, *job).status == 0
+    assert len(read_scores(tmp_path / "run" / "scores.csv")) == 169_343
     graph = load_dataset("ogbn-arxiv", data_dir=tmp_path)
     assert graph.x.shape == (169_343, 128) and graph.y.max() == 39
     assert 1.98 * ARXIV.edges < graph.num_edges <= 2 * ARXIV.edges

@@ -16,7 +16,40 @@ from ocgnn_scale.fitting import fit
 from ocgnn_scale.graph import open_store
 from ocgnn_scale.tensorfile import read_tensors
 from tests.commands import COMMAND, finish, read_metrics, run_here, start, wait_for
-from tests.samples import quick, random_graph
+from tests.samples import quick, random_graph, state
+
+
+def test_a_checkpoint_keeps_its_moment_while_training_goes_on(tmp_path):
+    graph, path, kept = random_graph(), tmp_path / "checkpoint", {}
+
+    def keep(metrics):
+        kept[metrics["epoch"]] = read_tensors(path)[0]["objective"]
+
+    fit(
+        quick(steps=5, checkpoint_every=1), graph, choose_protocol(graph), checkpoint_path=path, on_epoch=keep
+    )
+    at_two = state(quick(steps=2).fit(graph))
+    for name in ("encoder.stage0.weight", "encoder.stage1.weight", "sphere.sketch.counts"):
+        assert kept[2][name].equal(at_two[name]) and not kept[2][name].equal(kept[5][name])
+
+
+def test_a_checkpoint_can_be_trained_further_but_not_less(tmp_path):
+    graph, protocol, path = random_graph(), choose_protocol(random_graph()), tmp_path / "checkpoint"
+    fit(quick(steps=10), graph, protocol, checkpoint_path=path)
+    longer = fit(quick(steps=20), graph, protocol, checkpoint_path=path)
+    assert longer.resumed_from_step == 10
+    assert np.array_equal(longer.columns["score"], quick(steps=20).fit(graph).decision_scores_)
+    with pytest.raises(InputError, match="at step 20, past the 10"):
+        fit(quick(steps=10), graph, protocol, checkpoint_path=path)
+
+
+def test_a_restarted_worker_does_not_take_an_older_run_for_its_own(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = "train", "--dataset", "demo", "--steps"
+    run_here(capsys, *arguments, 1)
+    monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
+    assert run_here(capsys, *arguments, 2, "--out", "runs/demo").status == 1
+    assert run_here(capsys, *arguments, 2).status == 0 and read_metrics(Path("runs/demo-2"))["steps"] == 2
 
 
 class Stop(Exception):
