@@ -162,6 +162,11 @@ def test_the_callers_data_and_random_state_are_left_alone(recipe):
     assert np.array_equal(by_mask.decision_scores_, by_ids.decision_scores_)
 
 
+def test_a_mask_of_zeros_and_ones_is_not_taken_for_two_ids():
+    with pytest.raises(InputError, match="give booleans"):
+        quick().fit(GRAPH, normals=np.arange(600) % 2)
+
+
 def test_a_callback_gets_each_epochs_metrics():
     epochs = []
     detector = quick(steps=None, epochs=3, batch_size=256).fit(GRAPH, callback=epochs.append)

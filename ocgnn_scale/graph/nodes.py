@@ -59,6 +59,8 @@ def locate(nodes: Any, num_nodes: int, ids: "pa.Array | None") -> NDArray[np.int
         if len(given) != num_nodes:
             raise InputError(f"the mask has {len(given):,} entries for {num_nodes:,} nodes; give one a node")
         return np.flatnonzero(given)
+    if given.dtype.kind in "iuf" and len(given) == num_nodes > 2 and ((given == 0) | (given == 1)).all():
+        raise InputError("the nodes are a 0 or a 1 for each node, which would be read as ids; give booleans")
     positions = _by_position(given, num_nodes) if ids is None else _by_id(given, ids)
     if len(unknown := np.flatnonzero(positions < 0)):
         more = f", nor are {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
