@@ -19,6 +19,7 @@ from ocgnn_scale.views.weighting import Scale, Weighting, weigh
 VIEWS = ("sphere", "contrast", "features", "affinity", "structure", "novelty")
 
 _LEARNED_PRIOR = 0.3  # of the sphere and the contrast together, on the scale of `PRIOR`
+_SPHERE_AND_CONTRAST = torch.tensor([1 / 3, 2 / 3])
 _MOST_NOVELTY = 4.0
 
 
@@ -57,12 +58,15 @@ class Ensemble:
         scales += [Scale.fit(views[name][: len(reference)]) for name in VIEWS[1:]]
 
         # The encoder has seen these nodes, so it cannot be judged on them. It learns what the contrast does,
-        # from the same nodes, and the two halve the weight that the cross-fitted contrast earns.
+        # from the same nodes, and the two share the weight that the cross-fitted contrast earns.
         judged = torch.stack([cross_fitted, *(views[name] for name in VIEWS[2:])], 1)
         # The more of a graph is known to be normal, the likelier it is that its anomalies are yet to come.
         prior = torch.tensor([_LEARNED_PRIOR, *PRIOR.values(), min(lesson.known_odds, _MOST_NOVELTY)])
-        weights = weigh(judged[: len(reference)], judged[len(reference) :], pool, prior)
-        weights = torch.cat([weights[:1].repeat(2) / 2, weights[1:]])
+        normal, pooled = judged[: len(reference)], judged[len(reference) :]
+        distinct, first = np.unique(pool, return_index=True)
+        known = np.isin(distinct, lesson.anomalies)
+        weights = weigh(normal, pooled[first[~known]], pooled[first[known]], prior)
+        weights = torch.cat([weights[0] * _SPHERE_AND_CONTRAST, weights[1:]])
         return cls(gaussian, landmarks, contrast, Weighting.of(scales, weights))
 
     def parts(self, profile: Profile, distances: Tensor) -> Tensor:

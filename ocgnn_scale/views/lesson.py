@@ -16,7 +16,7 @@ from ocgnn_scale.views.weighting import Scale, Weighting
 _PRESUMED_NORMAL = 0.7  # share of the nodes, where none is known to be normal
 _BANDS = 8  # of degree, each with an equal share of the pool
 _SLACK = 1.5  # a band may be this much more common in the pool than among the normals
-_ANOMALY_RATE = 0.05  # assumed of the pool, only to weigh known anomalies against it
+_ANOMALY_RATE = 0.1  # assumed of the pool, only to weigh known anomalies against it
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _match_degrees(
 
 
 def _add_anomalies(pool: Nodes, anomalies: Nodes, normals: int) -> Nodes:
-    """Repeat k known anomalies until they are k / (k + 0.05 · normals) of the pool, and at most half.
+    """Repeat k known anomalies until they are k / (k + 0.1 · normals) of the pool, and at most half.
 
     Both the pool's mean and theirs estimate how anomalies differ from the normals. That share weights the two
     estimates by their precision.

@@ -1,4 +1,4 @@
-"""Putting views on one scale, and weighting them without a single anomaly label."""
+"""Putting views on one scale, and weighting them, for which no anomaly need be known."""
 
 import math
 from collections.abc import Sequence
@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgnn_scale.views.passes import Nodes
-
 _DECILES = torch.arange(10) / 10
-_SIGNIFICANT = 3.5
-_TOP = 0.03  # within this top share of the pool, rank matters little
+_SIGNIFICANT = 3.0
+_TOP = 0.03  # within this top share, rank matters little
 
 
 class Scale(NamedTuple):
@@ -66,29 +64,29 @@ class Weighting(NamedTuple):
         return torch.stack(list(map(Scale.apply, scales, views)), 1) * self.weights
 
 
-def weigh(normal: Tensor, pooled: Tensor, pool: Nodes, prior: Tensor) -> Tensor:
-    """[V] weights that sum to 1, from the views [·, V] of known normals and of the nodes `pool`.
+def weigh(normal: Tensor, unlabelled: Tensor, anomalous: Tensor, prior: Tensor) -> Tensor:
+    """[V] weights that sum to 1, from the views [·, V] of three kinds of node.
 
-    weight ∝ prior + (z / 3.5)⁴
+    weight ∝ prior + (z / 3)⁴
 
-    Every anomaly is in the pool, so a good view keeps the known normals out of the top of the pool, and z is
-    the significance of that. Chance gives z up to 2 or so, which adds next to nothing: the prior stands where
-    anomalies are too few to show. Where they do show, the best views soon outweigh it.
+    Unknown anomalies are among the unlabelled nodes, so a good view keeps the known normals out of their top.
+    It also puts known anomalies at the top of the normals. z is the significance of both together.
+    Chance gives z up to 2 or so, which adds little: the prior stands where anomalies are too few to show.
+    Where they do show, the best views soon outweigh it.
     """
-    if len(pool):
-        repeats = np.unique(pool, return_counts=True)[1] / len(pool)
-        error = math.sqrt(1 / len(normal) + np.square(repeats).sum())
-        z = torch.tensor(list(map(_gap, normal.T, pooled.T))) / error
-        prior = prior + (z.clamp(min=0) / _SIGNIFICANT) ** 4
-    return prior / prior.sum()
+    z = _depth(normal, unlabelled).clamp(min=0).hypot(_depth(anomalous, normal).clamp(max=0))
+    weights = prior + (z / _SIGNIFICANT) ** 4
+    return weights / weights.sum()
 
 
-def _gap(normal: Tensor, pooled: Tensor) -> float:
-    """The normals' mean log(share of the pool above them), in standard deviations from the pool's own."""
-    ordered, scores = np.sort(pooled.numpy()), np.sort(normal.numpy())
-    below = (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (
-        2 * len(ordered)
-    )
-    above = np.log(1 + _TOP - below)
-    chance = np.log(_TOP + np.linspace(0, 1, 1001))
-    return float((above.mean() - chance.mean()) / chance.std())
+def _depth(rows: Tensor, among: Tensor) -> Tensor:
+    """[V] the mean log of the share of `among` that lies above each row, in standard errors from chance."""
+    if not len(rows) or not len(among):
+        return torch.zeros(rows.shape[1])
+    ordered, values = among.T.contiguous().sort().values, rows.T.contiguous()
+    below = torch.searchsorted(ordered, values) + torch.searchsorted(
+        ordered, values, right=True
+    )  # ties halve
+    found = (_TOP + 1 - below / (2 * len(among))).log().mean(1)
+    chance = (_TOP + torch.linspace(0, 1, 1001)).log()
+    return (found - chance.mean()) / (chance.std() * math.sqrt(1 / len(rows) + 1 / len(among)))

@@ -73,13 +73,19 @@ def test_a_view_that_varies_only_by_rounding_adds_nothing():
 
 def test_weights_stay_near_the_prior_until_a_view_sets_the_pool_apart():
     normal, pooled = torch.randn(5000, 3, generator=torch.Generator().manual_seed(0)).split([1000, 4000])
-    pool, prior = np.arange(4000), torch.tensor([0.5, 1.5, 2])
-    torch.testing.assert_close(weigh(normal, pooled, pool, prior), prior / 4, atol=0.02, rtol=0)
+    none, prior = normal[:0], torch.tensor([0.5, 1.5, 2])
+    torch.testing.assert_close(weigh(normal, pooled, none, prior), prior / 4, atol=0.02, rtol=0)
     pooled[:800, 0] += 4
     pooled[:800, 1] -= 4
-    weights = weigh(normal, pooled, pool, prior)
+    weights = weigh(normal, pooled, none, prior)
     assert weights[0] > 0.9
     assert weights[1] < weights[2]
+
+
+def test_a_few_known_anomalies_are_enough_to_pick_the_view_that_shows_them():
+    normal, anomalous = torch.randn(505, 3, generator=torch.Generator().manual_seed(0)).split([500, 5])
+    weights = weigh(normal, normal[:0], anomalous + torch.tensor([0, 4, -4]), torch.ones(3))
+    assert weights[1] > 0.85
 
 
 def test_the_pool_loses_degrees_that_no_normal_has(demo, rng):
