@@ -61,7 +61,7 @@ def _train(model: torch.nn.Module, forward: Callable[[], tuple[Tensor, Tensor]])
     for _ in range(EPOCHS):
         loss, scores = forward()
         optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
     return scores.detach()
 

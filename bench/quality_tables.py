@@ -1,0 +1,87 @@
+"""The tables of docs/quality.md, from the rows of the results file."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+Row = dict[str, str]
+Cells = dict[str, dict[str, list[Row]]]  # the runs of each graph, by method
+
+METHODS = {
+    "default": "Default",
+    "paper": "Paper",
+    "pygod-ocgnn": "PyGOD OCGNN",
+    "pygod-dominant": "PyGOD DOMINANT",
+    "isolation-forest": "Isolation forest",
+}
+MISLEADING = ("anomalies absent", "high degree", "contaminated", "nothing unlabelled")
+
+
+def tables(rows: Iterable[Row]) -> str:
+    runs: dict[str, Cells] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for row in sorted(rows, key=lambda row: (not row["normal_class"], row["graph"])):
+        graph = f"{row['graph']} ({row['normal_class']})" if row["normal_class"] else row["graph"]
+        runs[row["scenario"]][graph][row["method"]].append(row)
+    known = runs["known normals"]
+    sections = {
+        "One class is normal": _methods({graph: cells for graph, cells in known.items() if "(" in graph}),
+        "15% of the normals are known": _methods(
+            {graph: cells for graph, cells in known.items() if "(" not in graph}
+        ),
+        "No labels": _methods(runs["no labels"]),
+        "Known anomalies": _table(
+            ["Graph", "Normals alone", "With known anomalies"],
+            (
+                [g, _both(known[g]["default"]), _both(c["default"])]
+                for g, c in runs["known anomalies"].items()
+            ),
+        ),
+        "Where exposure can be misled": _robustness(runs),
+        "False alarms": _false_alarms(known),
+    }
+    return "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
+
+
+def _methods(graphs: Cells) -> str:
+    overall = {method: [run for cells in graphs.values() for run in cells[method]] for method in METHODS}
+    lines = (
+        [graph, *(_both(cells[m]) for m in METHODS)] for graph, cells in (graphs | {"Mean": overall}).items()
+    )
+    return _table(["Graph", *METHODS.values()], lines)
+
+
+def _robustness(runs: dict[str, Cells]) -> str:
+    def pair(cells: dict[str, list[Row]]) -> str:
+        return " / ".join(_mean(cells[method], "auroc") for method in ("default", "paper"))
+
+    lines = ([graph, *(pair(runs[s][graph]) for s in MISLEADING)] for graph in list(runs[MISLEADING[0]]))
+    return _table(["Graph", *map(str.capitalize, MISLEADING)], lines)
+
+
+def _false_alarms(graphs: Cells) -> str:
+    """With n held-out normals, the exact rate is a = ⌊α (n + 1)⌋ / (n + 1). Over t test normals, one run's
+    rate has the variance a (1 - a) (1 / (n + 2) + 1 / t), nearly."""
+
+    def cells(runs: list[Row], percent: int) -> list[str]:
+        held_out, tested = int(runs[0]["held_out"]), int(runs[0]["test_normals"])
+        exact = percent * (held_out + 1) // 100 / (held_out + 1)
+        error = math.sqrt(exact * (1 - exact) * (1 / (held_out + 2) + 1 / tested) / len(runs))
+        found = fmean(int(run[f"false_alarms_{percent}"]) for run in runs) / tested
+        return [f"{exact:.1%} ± {error:.1%}", f"{found:.1%}"] if exact else ["too few", ""]
+
+    runs = {graph: methods["default"] for graph, methods in graphs.items() if methods["default"]}
+    lines = ([graph, rows[0]["held_out"], *cells(rows, 1), *cells(rows, 5)] for graph, rows in runs.items())
+    return _table(["Graph", "Held out", "Expected at 1%", "Found", "Expected at 5%", "Found"], lines)
+
+
+def _both(runs: list[Row]) -> str:
+    return f"{_mean(runs, 'auroc')} / {_mean(runs, 'average_precision')}"
+
+
+def _mean(runs: list[Row], figure: str) -> str:
+    return f"{fmean(float(run[figure]) for run in runs):.3f}" if runs else "-"
+
+
+def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines))
