@@ -28,6 +28,7 @@ from ocgnn_scale.training.placement import place_step
 from ocgnn_scale.training.step import Step
 
 _FIRST_HOP_BYTES = 1 << 30  # fixed, so that a run's result never depends on the machine's memory
+_PIECE = 16 << 20  # bytes
 
 
 class Stopwatch(dict[str, float]):
@@ -166,6 +167,12 @@ def _check_batch(recipe: Recipe, data: Prepared, seeds: int) -> None:
 
 
 def _digest(graph: Graph, roles: Roles) -> str:
-    """Tells a checkpoint's data from other data."""
-    arrays = [graph.indptr, graph.indices, graph.x, graph.weights, *vars(roles).values()]
-    return "-".join(f"{zlib.crc32(np.ascontiguousarray(part).data):x}" for part in arrays if part is not None)
+    """Tells a checkpoint's data from other data. Of an array past 1 GiB it reads evenly spaced pieces."""
+    sums = []
+    for array in (graph.indptr, graph.indices, graph.x, graph.weights, *vars(roles).values()):
+        content = np.ascontiguousarray([] if array is None else array).reshape(-1).view(np.uint8)
+        step, checksum = _PIECE * max(1, -(-len(content) // (1 << 30))), len(content) % 2**32
+        for first in range(0, len(content), step):
+            checksum = zlib.crc32(content[first : first + _PIECE].data, checksum)
+        sums.append(f"{checksum:x}")
+    return "-".join(sums)
