@@ -49,8 +49,13 @@ class Contrast(NamedTuple):
 
     def terms(self, profile: Profile) -> tuple[Tensor, Tensor]:
         """[N] each: what a node adds to its own value, and what it passes on to its neighbours."""
-        own, near, far = profile.passes.each(lambda rows: compress(profile.x[rows]) @ self.weight, 3).T
-        return own, near + profile.passes.mean(far)
+
+        def compute() -> Tensor:
+            own, near, far = profile.passes.each(lambda rows: compress(profile.x[rows]) @ self.weight, 3).T
+            return torch.stack([own, near + profile.passes.mean(far)])
+
+        own, passed = profile.once(self.weight, compute)
+        return own, passed
 
     def measure(self, profile: Profile) -> Tensor:
         """[N] the discriminant. Projecting comes first, so only single columns travel along the edges."""

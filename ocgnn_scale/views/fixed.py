@@ -61,7 +61,7 @@ class Gaussian(NamedTuple):
             x = compress(profile.features(rows) * self.bend).div_(self.bend)
             return torch.stack([((x - self.mean) @ self.whitening).norm(dim=1), x.norm(dim=1)], 1)
 
-        distance, norm = profile.passes.each(lengths, 2).T.clone()
+        distance, norm = profile.once(self.whitening, lambda: profile.passes.each(lengths, 2)).T.clone()
         if fitted_on is not None:
             leverage = (distance[fitted_on].square() + 1) / len(fitted_on)
             distance[fitted_on] /= (1 - leverage).clamp(min=0.05).sqrt()

@@ -1,6 +1,7 @@
 """What the encoder and the views read: features on one scale, and six columns that describe the links."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -43,6 +44,14 @@ class Profile:
     """[N, width + 6] the scaled features or their components, then the standardised `STRUCTURE` columns."""
     residual: Tensor
     """[N] the length of what the components leave out."""
+    _kept: dict[bytes, Tensor] = field(default_factory=dict)
+
+    def once(self, statistic: Tensor, compute: Callable[[], Tensor]) -> Tensor:
+        """A pass over `x` with this statistic. Fitting, scoring and explaining all need it, so it is kept."""
+        key = statistic.numpy().tobytes()
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return self._kept[key]
 
     def features(self, rows: int | slice | Nodes) -> Tensor:
         return self.x[rows, : -len(STRUCTURE)].float()
