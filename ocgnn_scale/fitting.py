@@ -88,8 +88,7 @@ def fit(
     with clock.phase("score"):
         if settings.node_vectors:
             data = recipe.prepare(seen, ranks)  # the trained vectors
-        measured = recipe.measure(data)
-        recipe.conclude(data, roles, measured)
+        measured = recipe.conclude(data, roles)
         if settings.inductive:
             del data
             data = recipe.prepare(graph, ranks)
@@ -161,7 +160,7 @@ def _check_batch(recipe: Recipe, data: Prepared, seeds: int) -> None:
     size += 20 * sum(weight.numel() for weight in recipe.objective.parameters())
     if size > memory.capacity():
         raise InputError(
-            f"a batch can need {size / 2**30:,.1f} GiB, and only {memory.capacity() / 2**30:,.1f} are allowed; "
+            f"a batch can need {size / 2**30:,.1f} GiB, and there are {memory.capacity() / 2**30:,.1f}; "
             "lower batch_size, fanout or hidden"
         )
 

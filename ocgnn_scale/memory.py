@@ -30,6 +30,11 @@ def capacity() -> int:
     return min([machine, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
 
 
+def cores() -> int:
+    """Cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def budget() -> int:
     """Bytes of work arrays kept in memory: `OCGNN_MEMORY_GIB`, else 2 GiB or a third of the capacity."""
     chosen = os.environ.get("OCGNN_MEMORY_GIB")

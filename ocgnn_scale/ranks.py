@@ -169,8 +169,7 @@ def join_ranks(device: str = "auto") -> Iterator[Ranks]:
         *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
     )
     if ranks.local_size > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1":  # 1 is torchrun's own default
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        torch.set_num_threads(max(1, cores // ranks.local_size))
+        torch.set_num_threads(max(1, memory.cores() // ranks.local_size))
     on_gpu = ranks.device(device) != CPU
     if on_gpu:
         torch.cuda.set_device(ranks.device(device))

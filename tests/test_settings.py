@@ -13,9 +13,9 @@ from ocgnn_scale.settings import Settings, read_settings
     "wrong",
     [
         {"encoder": "sag"}, {"fanout": ()}, {"fanout": (0,)}, {"fanout": (2,) * 9}, {"fanout": "15;10"},
-        {"fanout": (10**6,)}, {"hidden": 10**9}, {"hidden": 1.5}, {"hidden": None}, {"beta": 1}, {"lr": np.nan},
+        {"fanout": (10**6,)}, {"hidden": 10**9}, {"hidden": 1.5}, {"hidden": None}, {"beta": 1},
         {"dropout": 1.0}, {"seed": -1}, {"device": "gpu"}, {"steps": 5, "epochs": 5}, {"node_vectors": True},
-        {"hidden": 30, "encoder": "gat"},
+        {"lr": np.nan}, {"hidden": 30, "encoder": "gat"},
     ],
 )  # fmt: skip
 def test_a_wrong_setting_is_named(wrong):

@@ -1,6 +1,5 @@
 """What a figure was measured on."""
 
-import os
 import platform
 import re
 from pathlib import Path
@@ -14,7 +13,7 @@ def describe_host() -> dict[str, Any]:
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return {
         "processor": named[1] if named else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "cores": memory.cores(),
         "memory_gib": round(memory.capacity() / 2**30, 1),
         "system": f"{platform.system()} {platform.machine()}",
     }

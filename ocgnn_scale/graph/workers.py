@@ -1,10 +1,11 @@
 """A few threads for NumPy, zlib and Arrow calls, all of which release the GIL."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from ocgnn_scale.memory import cores
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -12,10 +13,11 @@ Result = TypeVar("Result")
 _MAX_THREADS = 4  # each holds a chunk and its temporaries, and one thread feeds them all
 
 
-def in_threads(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def in_threads(
+    work: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None = None
+) -> Iterator[Result]:
     """`map(work, jobs)`, in order, working only a few jobs ahead so that memory stays bounded."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS)
+    threads = threads or min(cores(), _MAX_THREADS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for job in jobs:

@@ -13,7 +13,7 @@ from ocgnn_scale.sampling import Batch
 
 
 class Classify(Objective):
-    """loss = mean cross-entropy + ‖weights‖² / 2K, for K labelled nodes. The encoder's outputs are the logits.
+    """loss = mean cross-entropy + ‖weights‖² / 2K, for K labelled nodes. The encoder gives the logits.
 
     The second term is a unit Gaussian prior: it matters where labels are few, and fades where they are many.
     """

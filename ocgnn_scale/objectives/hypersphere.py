@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ocgnn_scale.errors import TrainingError
 from ocgnn_scale.models import Encoder
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.objectives.quantile import StreamingQuantile
@@ -44,9 +45,10 @@ class Sphere(nn.Module):
         self.tally += torch.stack([seen > radius2, seen >= 0]).sum((1, 2))
         return radius2
 
-    def settle(self, exact_distances: Tensor) -> None:
-        """Set r² from the training normals' exact distances. Sampling and dropout inflate a batch's."""
-        self.radius2.copy_(StreamingQuantile(1 - self.beta).update(exact_distances).value())
+    def settle(self, distances: Tensor, normals: Tensor) -> None:
+        """Set r² from the exact distances [N] of all nodes. Sampling and dropout inflate a batch's."""
+        _check_distances(distances)
+        self.radius2.copy_(StreamingQuantile(1 - self.beta).update(distances[normals]).value())
 
     def outside_share(self) -> float:
         outside, seen = self.tally.tolist()
@@ -70,3 +72,15 @@ class OneClass(Objective):
 
     def metrics(self) -> dict[str, float]:
         return {"outside_share": self.sphere.outside_share()}
+
+
+def _check_distances(distances: Tensor) -> None:
+    """Raise unless the trained network tells nodes apart by more than rounding."""
+    least, most = map(float, distances.aminmax())
+    if not most < torch.inf:
+        raise TrainingError("training diverged: some distances are not finite; lower lr, or standardize")
+    if most - least <= 1e-5 * most:
+        raise TrainingError(
+            f"training collapsed: every node lies at squared distance {most:.3g} from the centre; "
+            "lower lr or weight_decay, and check that the features differ between nodes"
+        )

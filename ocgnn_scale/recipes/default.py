@@ -15,7 +15,6 @@ from ocgnn_scale.objectives.exposure import Exposure
 from ocgnn_scale.objectives.hypersphere import OneClass
 from ocgnn_scale.ranks import Ranks
 from ocgnn_scale.recipes.causes import Tracer
-from ocgnn_scale.recipes.paper import check_distances
 from ocgnn_scale.recipes.recipe import Columns, Recipe
 from ocgnn_scale.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.scoring import layerwise
@@ -73,14 +72,14 @@ class DefaultRecipe(Recipe):
         return min(max(200, 3 * steps_per_epoch), 2_000)
 
     def measure(self, data: Prepared) -> Tensor:
-        """[N, views] each view's part of the score. The training graph comes first, and fits the views."""
-        distances = layerwise.distances(self.objective.encoder, data, self.objective.sphere.center)
-        if hasattr(self, "_lesson"):
-            check_distances(distances)
-            self.objective.sphere.settle(distances[self._lesson.normals])
-            rng = np.random.default_rng([self.settings.seed, _ENSEMBLE])
-            Ensemble.fit(_profile(data), self._lesson, distances, rng).store(self.statistics, data.ranks)
-            del self._lesson
+        """[N, views] each view's part of the score."""
+        return Ensemble.stored(self.statistics).parts(_profile(data), self._distances(data))
+
+    def conclude(self, data: Prepared, roles: Roles) -> Tensor:
+        distances, rng = self._distances(data), np.random.default_rng([self.settings.seed, _ENSEMBLE])
+        self.objective.sphere.settle(distances, torch.tensor(self._lesson.normals))
+        Ensemble.fit(_profile(data), self._lesson, distances, rng).store(self.statistics, data.ranks)
+        del self._lesson  # as large as the graph
         return Ensemble.stored(self.statistics).parts(_profile(data), distances)
 
     def calibrate(self, data: Prepared, roles: Roles, measured: Tensor) -> None:
@@ -134,6 +133,9 @@ class DefaultRecipe(Recipe):
         if "held_out_scores" in self.statistics:
             return Conformal(self.statistics["held_out_scores"].numpy())
         return Budget(self.statistics["budget_scores"].numpy())
+
+    def _distances(self, data: Prepared) -> Tensor:
+        return layerwise.distances(self.objective.encoder, data, self.objective.sphere.center)
 
     def _rate(self, asked: float | None) -> float:
         return asked or self.settings.false_alarm_rate or self._calibration.default_rate

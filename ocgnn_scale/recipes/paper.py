@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.datasets.protocol import Roles
-from ocgnn_scale.errors import TrainingError
 from ocgnn_scale.graph.features import DEGREE_COLUMNS
 from ocgnn_scale.models import Encoder
 from ocgnn_scale.objectives.hypersphere import OneClass
@@ -54,9 +53,10 @@ class PaperRecipe(Recipe):
     def measure(self, data: Prepared) -> Tensor:
         return layerwise.distances(self.objective.encoder, data, self.objective.sphere.center)
 
-    def conclude(self, data: Prepared, roles: Roles, measured: Tensor) -> None:
-        check_distances(measured)
-        self.objective.sphere.settle(measured[_normals(data, roles)])
+    def conclude(self, data: Prepared, roles: Roles) -> Tensor:
+        distances = self.measure(data)
+        self.objective.sphere.settle(distances, _normals(data, roles))
+        return distances
 
     def columns(self, measured: Tensor, false_alarm_rate: float | None = None) -> Columns:
         score = (measured - float(self.objective.sphere.radius2)).numpy()
@@ -79,18 +79,6 @@ class PaperRecipe(Recipe):
             cause = Cause("sphere", meaning, float(measured[node]), own * x, (around * others).sum(1))
             explanations.append(summarize(data.graph, node, results, [cause], columns, x, names))
         return explanations
-
-
-def check_distances(distances: Tensor) -> None:
-    """Raise unless the trained network tells nodes apart by more than rounding."""
-    least, most = map(float, distances.aminmax())
-    if not most < torch.inf:
-        raise TrainingError("training diverged: some distances are not finite; lower lr, or standardize")
-    if most - least <= 1e-5 * most:
-        raise TrainingError(
-            f"training collapsed: every node lies at squared distance {most:.3g} from the centre; "
-            "lower lr or weight_decay, and check that the features differ between nodes"
-        )
 
 
 def _normals(data: Prepared, roles: Roles) -> Tensor:

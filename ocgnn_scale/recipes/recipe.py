@@ -148,8 +148,9 @@ class Recipe(ABC):
     def measure(self, data: Prepared) -> Tensor:
         """The exact pass over a graph: for each node, all that its score is made from."""
 
-    def conclude(self, data: Prepared, roles: Roles, measured: Tensor) -> None:  # noqa: B027
-        """Fit what comes after the network, on the training graph."""
+    def conclude(self, data: Prepared, roles: Roles) -> Tensor:
+        """`measure` on the training graph, fitting on the way whatever comes after the network."""
+        return self.measure(data)
 
     def calibrate(self, data: Prepared, roles: Roles, measured: Tensor) -> None:  # noqa: B027
         """Set the threshold on the whole graph, of which inductive training saw only a part."""

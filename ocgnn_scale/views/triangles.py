@@ -34,7 +34,7 @@ def shared_neighbors(passes: Passes) -> Tensor:
             marks = np.zeros(graph.num_nodes // 64 + 1, np.uint64)
             _count(indptr, indices, ordinary, marks, rows.start + low, shared[low : low + _ROWS_A_JOB])
 
-        list(in_threads(job, range(0, len(shared), _ROWS_A_JOB)))
+        list(in_threads(job, range(0, len(shared), _ROWS_A_JOB), torch.get_num_threads()))
         return torch.from_numpy(shared)
 
     return passes.ranks.map_rows("Counting triangles", (graph.num_nodes,), chunk)
