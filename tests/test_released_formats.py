@@ -1,0 +1,46 @@
+"""What a release wrote must open in every later one. The files are never written again.
+
+`run-v1` holds `graph.npz` and what `SETTINGS` made of it: a model after 20 steps, with that graph's
+`scores.npy`, and the checkpoint after 10. The store is tested in `graph/test_store.py`.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ocgnn_scale import OCGNN, InputError, load_dataset
+from ocgnn_scale.datasets.protocol import choose_protocol
+from ocgnn_scale.fitting import fit
+from ocgnn_scale.tensorfile import read_tensors, write_tensors
+
+RUN = Path(__file__).parent / "fixtures" / "run-v1"
+SETTINGS = {"hidden": 8, "embedding_dim": 4, "batch_size": 32, "steps": 20, "device": "cpu"}
+
+
+def resume(checkpoint):
+    graph = load_dataset(RUN / "graph.npz")
+    protocol = choose_protocol(graph, normals=np.arange(150))
+    return fit(OCGNN(**SETTINGS), graph, protocol, checkpoint_path=checkpoint)
+
+
+def test_the_first_model_format_gives_the_scores_that_it_gave():
+    detector, graph = OCGNN.load(RUN, device="cpu"), load_dataset(RUN / "graph.npz")
+    np.testing.assert_allclose(detector.decision_function(graph), np.load(RUN / "scores.npy"), atol=1e-4)
+    assert detector.threshold_ == json.loads((RUN / "config.json").read_text())["threshold"]
+
+
+def test_the_first_checkpoint_format_goes_on_to_that_model(tmp_path):
+    resumed = resume(Path(shutil.copy(RUN / "checkpoint.safetensors", tmp_path)))
+    assert resumed.resumed_from_step == 10
+    np.testing.assert_allclose(resumed.columns["score"], np.load(RUN / "scores.npy"), atol=1e-3)
+
+
+def test_a_newer_checkpoint_is_refused_by_name_and_kept(tmp_path):
+    sections, header = read_tensors(RUN / "checkpoint.safetensors")
+    write_tensors(path := tmp_path / "checkpoint", sections, json.dumps(header | {"format_version": 99}))
+    with pytest.raises(InputError, match="checkpoint: has format version 99"):
+        resume(path)
+    assert read_tensors(path)[1]["format_version"] == 99
