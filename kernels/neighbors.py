@@ -73,15 +73,15 @@ class Neighbors(NamedTuple):
 
     def select(self, rows: Tensor | slice) -> "Neighbors":
         """Some of the rows, sharing `indices`. Row -1 is padding."""
-        count, own = self.count[rows], self.own[rows]
+        start, count, own = (take(part, rows) for part in (self.start, self.count, self.own))
         if isinstance(rows, Tensor):
             count, own = count * (rows >= 0), torch.where(rows >= 0, own, -1)
-        return self._replace(start=self.start[rows], count=count, own=own, **self.row_factors(rows))
+        return self._replace(start=start, count=count, own=own, **self.row_factors(rows))
 
     def row_factors(self, rows: Tensor | slice) -> dict[str, Any]:
         """Those of `row_scale` and `loop` that are present, at the given rows."""
         factors = {"row_scale": self.row_scale, "loop": self.loop}
-        return {name: factor[rows] for name, factor in factors.items() if factor is not None}
+        return {name: take(factor, rows) for name, factor in factors.items() if factor is not None}
 
     def itself(self) -> "Neighbors":
         """Rows whose one entry is the node itself: aggregating over them gathers `x[own]`."""
@@ -118,6 +118,11 @@ class Aggregation(NamedTuple):
     def width(self) -> int:
         """D, the width of z."""
         return (self.x if self.weight is None else self.weight).shape[1]
+
+
+def take(values: Tensor, rows: Tensor | slice) -> Tensor:
+    """`values[rows]`, several times as fast as torch's general indexing. Row -1 gets some value or other."""
+    return values[rows] if isinstance(rows, slice) else values.index_select(0, rows.clamp(min=0))
 
 
 def check_range(name: str, values: Tensor, low: int, high: int) -> None:

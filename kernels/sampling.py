@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.kernels.backends import kernel
-from ocgnn_scale.kernels.neighbors import Neighbors, check_range
+from ocgnn_scale.kernels.neighbors import Neighbors, check_range, take
 
 
 def random_key(seed: int, step: int) -> int:
@@ -70,7 +70,7 @@ def relabel(neighbors: Neighbors, slots: Tensor | None = None) -> tuple[Tensor, 
             weight=None if neighbors.weight is None else neighbors.weight[places],
         )
     sources, own, indices = kernel("relabel", slots)(neighbors.own, neighbors.indices, slots)
-    scale = None if neighbors.column_scale is None else neighbors.column_scale[sources]
+    scale = None if neighbors.column_scale is None else take(neighbors.column_scale, sources)
     return sources, neighbors._replace(indices=indices, own=own, num_sources=len(sources), column_scale=scale)
 
 

@@ -66,9 +66,8 @@ class _Aggregate(torch.autograd.Function):
                 2 * grad_z * ((z if own is None else torch.addmm(z, joined[:, width:], own_weight)) - center)
             )
         elif ctx.relu:
-            grad_z = torch.ops.aten.threshold_backward(
-                grad_z, out.index_select(0, torch.from_numpy(active)), 0
-            )
+            out = out if len(active) == len(out) else out.index_select(0, torch.from_numpy(active))
+            grad_z = torch.ops.aten.threshold_backward(grad_z, out, 0)
 
         grad_x = grad_weight = grad_own = grad_own_weight = None
         if needs_weight or needs_own_weight:

@@ -22,7 +22,7 @@ REDUCTIONS = {"sum": SUM, "mean": MEAN, "max": MAX}
 RUN = 256
 """Entries summed before their sum joins the row's. Adding in two levels keeps a hub's sum accurate."""
 
-AHEAD = 48
+AHEAD = 32
 """Entries between a prefetch and its use."""
 
 

@@ -37,6 +37,8 @@ def gather(
         lanes = min(width - column, 4 * WIDTH)
         if maximum:
             _reduce(x, sources, factors, ends, tile, column, lanes, ZERO + 4, maximum)
+        elif lanes == 4 * WIDTH:  # a constant frees the loop of all its tests for a partial vector
+            _reduce(x, sources, factors, ends, tile, column, ZERO + 4 * WIDTH, ZERO + 4, maximum)
         elif lanes <= WIDTH:
             _reduce(x, sources, factors, ends, tile, column, lanes, ZERO + 1, maximum)
         else:

@@ -1,6 +1,8 @@
 """Between torch and Numba: compiling, threads, and tensors as plain arrays."""
 
+import ctypes
 import math
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -29,6 +31,8 @@ _OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfu
 
 # OpenMP first: torch uses it too, and two pools of threads would spin against each other.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+
+_chosen = threading.local()  # what Numba was last told, which it too keeps for each thread
 
 
 def compiled(function: Function, parallel: bool = False) -> Function:
@@ -65,7 +69,9 @@ def threads_for(work: int) -> int:
     threads = min(torch.get_num_threads(), _pool_size())
     if work < _THREAD_WORK:
         return 1
-    numba.set_num_threads(threads)
+    if getattr(_chosen, "threads", None) != threads:
+        numba.set_num_threads(threads)
+        _chosen.threads = threads
     return threads
 
 
@@ -110,7 +116,7 @@ def array(tensor: Tensor) -> Array:
         tensor = tensor.detach().view(torch.int16)
     elif tensor.dtype == torch.bfloat16:
         tensor = tensor.detach().view(torch.uint16)
-    return tensor.detach().numpy()
+    return tensor.numpy(force=True)
 
 
 def empty(*shape: int) -> Array:
@@ -119,6 +125,5 @@ def empty(*shape: int) -> Array:
     It comes from NumPy, which asks for huge pages, so a large array faults far less than torch's.
     """
     size = math.prod(shape)
-    raw = np.empty(size + 32, np.float32)
-    first = -raw.__array_interface__["data"][0] % 64 // 4
-    return raw[first : first + size].reshape(shape)
+    raw = np.empty(4 * size + 128, np.uint8)
+    return np.ndarray(shape, np.float32, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)

@@ -34,7 +34,7 @@ from ocgnn_scale.kernels.cpu.launch import (
 GROUP = 6
 """Rows multiplied together: their sums take 12 of the 16 registers that AVX2 has."""
 
-_TASK = 8 * GROUP  # rows of a transposed product that a thread takes at a time
+_TASK = 24  # the most groups of rows of a transposed product that a thread takes at a time
 _BLOCK = 48  # terms added to them in one go, few enough to stay in the first-level cache
 
 
@@ -56,6 +56,13 @@ def project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Arra
     passed = x.shape[1] + own.shape[1] - depth  # leading columns that have no weights, and are only added
     steps = strips * (len(tile) // GROUP) * depth
     pause, fetched = max(steps // len(upcoming), min(x.shape[1] // per_line(x), 16), 2), 0
+    # A miss in the address translation cache would stall the arithmetic. Back to back, such misses overlap.
+    for e in range(min(len(upcoming), steps // pause)):
+        source = peek(upcoming, e)
+        if source >= 0:
+            prefetch(x, source * x.shape[1])
+        else:
+            prefetch(own, ~source * own.shape[1])
     for strip in range(strips):
         for i in range(0, size, GROUP):
             at, k = i * stride + strip * WIDTH, 0
@@ -81,33 +88,35 @@ def transposed_product(a: Array, b: Array) -> Array:
     """
     out = empty(-(-a.shape[1] // GROUP) * GROUP, -(-b.shape[1] // WIDTH) * WIDTH)
     out.fill(0)
-    _run(a, b, threads_for(a.size * b.shape[1] // 32), np.zeros(1, np.int64), out)
+    threads, groups = threads_for(a.size * b.shape[1] // 32), len(out) // GROUP
+    tasks = -(-groups // (_TASK * threads)) * threads  # as many for one thread as for another
+    _run(a, b, threads, -(-groups // max(tasks, 1)) * GROUP, np.zeros(1, np.int64), out)
     return out[: a.shape[1], : b.shape[1]]
 
 
 @threaded
-def _run(a: Array, b: Array, threads: int, claims: Array, out: Array) -> None:
+def _run(a: Array, b: Array, threads: int, task: int, claims: Array, out: Array) -> None:
     if threads == 1:
-        _work(a, b, claims, out)
+        _work(a, b, task, claims, out)
     else:
         for _ in prange(threads):
-            _work(a, b, claims, out)
+            _work(a, b, task, claims, out)
 
 
 @leaf
-def _work(a: Array, b: Array, claims: Array, out: Array) -> None:
-    low, width, stride = claim(claims) * _TASK, b.shape[1], out.shape[1]
+def _work(a: Array, b: Array, task: int, claims: Array, out: Array) -> None:
+    low, width, stride = claim(claims) * task, b.shape[1], out.shape[1]
     while low < len(out):
         for first in range(0, len(a), _BLOCK):
             for column in range(0, width, WIDTH):
-                for i in range(low, min(low + _TASK, len(out)), GROUP):
+                for i in range(low, min(low + task, len(out)), GROUP):
                     sums = _load_group(out, i * stride + column, stride, ZERO + WIDTH)
                     for k in range(first, min(first + _BLOCK, len(a))):
                         prefetch(a, (k + _BLOCK) * a.shape[1] + i)
                         row = load(b, k * width + column, width - column)
                         sums = _add_term(sums, a, k * a.shape[1] + i, ZERO + 1, row)
                     _store_group(out, i * stride + column, stride, sums)
-        low = claim(claims) * _TASK
+        low = claim(claims) * task
 
 
 @inline

@@ -12,7 +12,6 @@ from ocgnn_scale.kernels.cpu.launch import (
     Array,
     Rows,
     array,
-    compiled,
     empty,
     inline,
     leaf,
@@ -41,7 +40,8 @@ def sample_neighbors(
 
 def dropout(x: Tensor, nodes: Tensor, rate: float, key: Tensor, stream: int) -> Tensor:
     out = empty(*x.shape)
-    _drop(array(x), nodes.numpy(), rate, int(key), stream, out)
+    threads, claims = threads_for(out.size * 4), np.zeros(1, np.int64)
+    _drop(array(x), nodes.numpy(), rate, int(key), stream, threads, claims, out)
     return torch.from_numpy(out)
 
 
@@ -72,34 +72,73 @@ def _work(
         for i in range(low, high):
             node = nodes[i]
             start, degree = (rows.start[node], rows.counts[node]) if node >= 0 else (0, 0)
-            count[i], first, state = min(degree, fanout), i * fanout, _state(key, stream, node)
-            for j in range(count[i]):
-                pick = j
-                if degree > fanout:  # Floyd: draw from 0..top, and take top itself if that one is taken
-                    top = degree - fanout + j
-                    pick, taken = (_draw(state, j) * (top + 1)) >> 32, False
-                    for earlier in range(first, first + j):
-                        taken |= peek(table, earlier) == pick
-                    pick = top if taken else pick
-                table[np.uint64(first + j)] = pick
-                prefetch(rows.indices, start + pick)
+            count[i] = min(degree, fanout)
+            if degree > fanout:
+                _choose(_state(key, stream, node), degree, fanout, table, i * fanout, rows.indices, start)
+            else:
+                prefetch(rows.indices, start)
+                prefetch(rows.indices, start + degree - 1)
+                for j in range(fanout):
+                    table[np.uint64(i * fanout + j)] = j
         for i in range(low, high):
-            start, first = rows.start[nodes[i]] if count[i] else 0, i * fanout
-            for j in range(fanout):
-                at, place = np.uint64(first + j), start + peek(table, first + j)
-                table[at] = peek(rows.indices, place) if j < count[i] else -1
-                if len(weight):
-                    weight[at] = peek(rows.weight, place) if j < count[i] else 0
+            taken, first = count[i], i * fanout
+            start = rows.start[nodes[i]] if taken else 0
+            for j in range(fanout if len(weight) else 0):
+                place = start + peek(table, first + j)
+                weight[np.uint64(first + j)] = peek(rows.weight, place) if j < taken else 0
+            for j in range(fanout if taken else 0):  # past the row's end it reads the first entry again
+                neighbor = peek(rows.indices, start + peek(table, first + j) * (j < taken))
+                table[np.uint64(first + j)] = neighbor if j < taken else -1
+            for j in range(0 if taken else fanout):
+                table[np.uint64(first + j)] = -1
         low = claim(claims) * _CHUNK
 
 
-@compiled
-def _drop(x: Array, nodes: Array, rate: float, key: int, stream: int, out: Array) -> None:
+@inline
+def _choose(
+    state: np.uint64, degree: int, fanout: int, table: Array, first: int, indices: Array, start: int
+) -> None:
+    """Floyd: draw from 0..top, and take top itself if that one is taken.
+
+    `seen` has a bit for the picks modulo 64. It settles short rows, and spares most searches in long ones.
+    """
+    seen = 0
+    for j in range(fanout):
+        top = degree - fanout + j
+        pick = (_draw(state, j) * (top + 1)) >> 32
+        taken = seen >> (pick & 63) & 1
+        if taken & (degree > 64):
+            taken = 0
+            for earlier in range(first, first + j):
+                taken |= peek(table, earlier) == pick
+        pick += taken * (top - pick)
+        seen |= 1 << (pick & 63)
+        table[np.uint64(first + j)] = pick
+        prefetch(indices, start + pick)
+
+
+@threaded
+def _drop(
+    x: Array, nodes: Array, rate: float, key: int, stream: int, threads: int, claims: Array, out: Array
+) -> None:
+    if threads == 1:
+        _drop_rows(x, nodes, rate, key, stream, claims, out)
+    else:
+        for _ in prange(threads):
+            _drop_rows(x, nodes, rate, key, stream, claims, out)
+
+
+@leaf
+def _drop_rows(x: Array, nodes: Array, rate: float, key: int, stream: int, claims: Array, out: Array) -> None:
     lowest, scale = np.int64(rate * 2**32), np.float32(1 / (1 - rate))
-    for i in range(len(x)):
-        state = _state(key, stream, nodes[i])
-        for j in range(x.shape[1]):
-            out[i, j] = x[i, j] * scale if _draw(state, j) >= lowest else np.float32(0)
+    low = claim(claims) * _CHUNK
+    while low < len(x):
+        for i in range(low, min(low + _CHUNK, len(x))):
+            state, row, kept = _state(key, stream, nodes[i]), x[i], out[i]
+            for j in range(len(row)):
+                value = row[j] * scale  # read whether kept or not, so that nothing branches
+                kept[j] = value if _draw(state, j) >= lowest else np.float32(0)
+        low = claim(claims) * _CHUNK
 
 
 @inline

@@ -18,7 +18,7 @@ from ocgnn_scale.kernels.cpu.launch import ZERO, Array, Rows, compiled, empty, i
 class RowGradient(NamedTuple):
     """The gradient of a matrix, at the rows where it is not zero."""
 
-    rows: Array  # [n] int64, distinct
+    rows: Array  # [n] int64, rising
     values: Array  # [n, width] float32
 
     @classmethod
@@ -37,7 +37,7 @@ class RowGradient(NamedTuple):
             return torch.sparse_coo_tensor(
                 rows[None], values, x.shape, check_invariants=False, is_coalesced=True
             )
-        return torch.zeros(x.shape).index_copy_(0, rows, values)
+        return values if len(rows) == len(x) else torch.zeros(x.shape).index_copy_(0, rows, values)
 
 
 def spread(rows: Rows, x: Array, reduce: int, joined: Array, grad: Array, with_own: bool) -> RowGradient:
