@@ -4,7 +4,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
 _CHUNK_ROWS = 16_384
+_SMALL_BYTES = 1 << 20  # up to here latency is all the cost, and gloo gathers in fewer rounds than it reduces
 _PATIENCE = timedelta(days=7)  # a download may take any time; a dead rank is noticed by its closed socket
 
 
@@ -48,8 +49,11 @@ class Ranks:
 
     def sum(self, values: Tensor) -> Tensor:
         """Add up over the ranks, in place."""
-        if self.size > 1:
-            dist.all_reduce(values)
+        if self.size == 1:
+            return values
+        if values.is_cpu and values.nbytes * self.size <= _SMALL_BYTES:
+            return values.copy_(self.gather(values).sum(0))
+        dist.all_reduce(values)
         return values
 
     def gather(self, values: Tensor) -> Tensor:
@@ -175,13 +179,29 @@ def join_ranks(device: str = "auto") -> Iterator[Ranks]:
         torch.cuda.set_device(ranks.device(device))
     store, _, _ = next(rendezvous("env://", timeout=_PATIENCE))
     # Without the prefix, restarted workers would read the dead ones' addresses from the store.
-    dist.init_process_group(
-        "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
-        store=dist.PrefixStore(f"attempt-{restarts()}", store),  # type: ignore[attr-defined]
-        rank=ranks.rank,
-        world_size=ranks.size,
-        timeout=_PATIENCE,
-    )
+    with _polite_threads():
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
+            store=dist.PrefixStore(f"attempt-{restarts()}", store),  # type: ignore[attr-defined]
+            rank=ranks.rank,
+            world_size=ranks.size,
+            timeout=_PATIENCE,
+        )
     yield ranks
     ranks.wait()
     dist.destroy_process_group()
+
+
+@contextmanager
+def _polite_threads() -> Iterator[None]:
+    """Threads started inside do not take a core from a running one when they wake. Only Linux offers this.
+
+    With every core busy, gloo's threads otherwise interrupt each other, and an exchange can stall for
+    milliseconds.
+    """
+    with ExitStack() as restore:
+        with suppress(AttributeError, OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
