@@ -59,7 +59,7 @@ def benchmark(
         found |= _training(step, settings, device, seconds)
         found["phase_seconds"] = _phases(step, max(1, found["steps"] // 4), device)
     if not training_only:
-        found["score_seconds"] = _scoring(recipe, data, seconds)
+        found["score_seconds"] = _scoring(recipe, data, roles, seconds)
     found["peak_memory_gib"] = _peak_memory(ranks, device)  # before the probes below add their own
     if not training_only:
         found |= ranks.by_first(lambda: _kernels(data, recipe.settings, seconds / 10))
@@ -106,16 +106,17 @@ def _phases(step: Step, steps: int, device: torch.device) -> dict[str, float]:
     return dict(zip(_PHASES, medians.tolist(), strict=True))
 
 
-def _scoring(recipe: Recipe, data: Prepared, seconds: float) -> float:
-    """A first pass may compile. Where it is so short that this could show, a second one is timed."""
-
-    def timed() -> float:
-        began = now(data.x.device)
-        recipe.measure(data)
-        return now(data.x.device) - began
-
-    first = timed()
-    return timed() if data.ranks.by_first(lambda: first < max(10.0, seconds)) else first
+def _scoring(recipe: Recipe, data: Prepared, roles: Roles, seconds: float) -> float:
+    """A first pass also compiles and fits. Where it is so short that this could show, a second is timed."""
+    began = now(data.x.device)
+    recipe.conclude(data, roles)
+    taken = now(data.x.device) - began
+    if data.ranks.by_first(lambda: taken >= max(10.0, seconds)):
+        return taken
+    data = recipe.prepare(data.graph, data.ranks)  # afresh, so that nothing is kept from the first
+    began = now(data.x.device)
+    recipe.measure(data)
+    return now(data.x.device) - began
 
 
 def _peak_memory(ranks: Ranks, device: torch.device) -> dict[str, float]:

@@ -46,7 +46,8 @@ class Gaussian(NamedTuple):
         offsets = rows - rows.mean(0)
         variances, axes = torch.linalg.eigh(offsets.T @ offsets / len(rows))
         floor = _SHRINKAGE * variances.mean().nan_to_num().clamp(min=1e-3)  # NaN: there are no features
-        return cls(bend, rows.mean(0).float(), (axes * (variances + floor).rsqrt()).float(), floor.float())
+        whitening = (axes * (variances + floor).rsqrt()).float().contiguous()  # as saved, so it rounds alike
+        return cls(bend, rows.mean(0).float(), whitening, floor.float())
 
     def measure(self, profile: Profile, fitted_on: Nodes | None = None) -> tuple[Tensor, Tensor]:
         """[N] each: the Mahalanobis distance of a node's features, and the rarity of their direction.

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ocgnn_scale import memory
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.normalization import adjacency, as_tensor
 from ocgnn_scale.kernels import Neighbors, aggregate
@@ -48,12 +49,18 @@ class Passes:
 
     def mean(self, values: Tensor) -> Tensor:
         """Like `values`: their mean over each node's neighbours, by edge weight; 0 where there are none."""
-        table = values.reshape(len(values), -1).contiguous()
+        table = _table(values)
         means = self.each(
-            lambda rows: aggregate(table, self.neighbors.select(rows)), table.shape[1], dtype=table.dtype
+            lambda rows: aggregate(table, self.neighbors.select(rows)), table.shape[1], dtype=values.dtype
         )
         return means.view_as(values)
 
     def mean_at(self, values: Tensor, nodes: Nodes) -> Tensor:
         """Some rows of `mean`."""
-        return aggregate(values, self.neighbors.select(torch.from_numpy(nodes)))
+        return aggregate(_table(values), self.neighbors.select(torch.from_numpy(nodes)))
+
+
+def _table(values: Tensor) -> Tensor:
+    """Rows for the kernels. A small table is widened: the same sums, with no second kernel to compile."""
+    table = values.reshape(len(values), -1).contiguous()
+    return table.float() if table.nbytes < memory.CHUNK_BYTES else table
