@@ -6,7 +6,7 @@ spelled out in plain torch in `reference.py`, and every back end is tested again
 
 from ocgnn_scale.kernels.aggregation import aggregate, aggregate_distance, attend
 from ocgnn_scale.kernels.backends import BackendError, resolve_backend, use_backend
-from ocgnn_scale.kernels.buckets import histogram
+from ocgnn_scale.kernels.buckets import histogram, running_quantile
 from ocgnn_scale.kernels.neighbors import Neighbors
 from ocgnn_scale.kernels.sampling import dropout, random_key, relabel, sample_neighbors
 
@@ -21,6 +21,7 @@ __all__ = [
     "random_key",
     "relabel",
     "resolve_backend",
+    "running_quantile",
     "sample_neighbors",
     "use_backend",
 ]

@@ -100,8 +100,9 @@ def kernel(op: str, tensor: Tensor) -> Callable[..., Any]:
 
 
 def uses_reference(name: str, device: torch.device) -> bool:
-    """Whether any op is left to plain torch, whose shapes follow the data."""
-    return any(_find(op, name, device) is getattr(reference, op) for op in parity.OPS)
+    """Whether any op is left to plain torch whose shapes, there, follow the data."""
+    ops = (op for op in parity.OPS if op != "running_quantile")
+    return any(_find(op, name, device) is getattr(reference, op) for op in ops)
 
 
 def obstacle(name: str, device: torch.device) -> str | None:

@@ -4,6 +4,8 @@ A value's bucket is the top 16 bits of its float32: the exponent and seven bits 
 is at most 1/128 wider than its lower edge, at any scale, and no back end rounds a logarithm its own way.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -22,7 +24,16 @@ def histogram(values: Tensor) -> Tensor:
     return counts
 
 
-def bucket_edges(device: torch.device | str = "cpu") -> Tensor:
-    """float64 [BUCKETS + 1]: bucket b holds the values from edge b up to, but not including, edge b + 1."""
-    bits = torch.arange(BUCKETS + 1, dtype=torch.int32, device=device) << 16
-    return bits.view(torch.float32).double().clamp(max=torch.finfo(torch.float32).max)
+def running_quantile(counts: Tensor, added: Tensor, q: float, horizon: float = math.inf) -> Tensor:
+    """Add a histogram to float64 `counts`, in place, and return their q quantile as a float32 scalar.
+
+    The old counts first fade by a factor e for every `horizon` values added. The quantile is interpolated
+    within buckets, and between two ranks as `numpy.quantile` does. With nothing counted it is NaN.
+    """
+    for name, table, dtype in (("counts", counts, torch.float64), ("added", added, torch.int64)):
+        if table.shape != (BUCKETS,) or table.dtype != dtype or not table.is_contiguous():
+            raise ValueError(f"{name} must be contiguous {dtype} [{BUCKETS}]")
+    if not 0 <= q <= 1 or not horizon > 0:
+        raise ValueError(f"q must lie from 0 to 1 and the horizon above 0, not {q} and {horizon}")
+    value: Tensor = kernel("running_quantile", counts)(counts, added, float(q), float(horizon))
+    return value

@@ -10,7 +10,10 @@ from torch import Tensor
 from ocgnn_scale.kernels import reference
 from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce
 
-OPS = ("sample_neighbors", "relabel", "aggregate", "aggregate_distance", "attend", "dropout", "histogram")
+OPS = (
+    "sample_neighbors", "relabel", "aggregate", "aggregate_distance", "attend", "dropout", "histogram",
+    "running_quantile",
+)  # fmt: skip
 
 TOLERANCE = 2e-3
 """Of the quick check. It has room for a process that has allowed TF32; a wrong kernel is out by far more."""
@@ -83,6 +86,9 @@ def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Argument
         yield random_values(len(nodes), 33, seed=1).detach(), nodes, 0.6, key, 2
     elif op == "histogram":
         yield torch.cat([random_values(2000, seed=1).detach(), torch.tensor([0, math.inf, math.nan])]), 0x7F80
+    elif op == "running_quantile":
+        old, new = (reference.histogram(random_values(300, seed=n).detach() * n, 0x7F80) for n in (9, 1))
+        yield old.double(), new, 0.9, 100.0
     elif op == "attend":
         for rows in (sampled, graph):
             yield random_values(40, 12, seed=1), rows, *(random_values(2, 6, seed=seed) for seed in (2, 3))

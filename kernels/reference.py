@@ -104,6 +104,22 @@ def histogram(values: Tensor, buckets: int) -> Tensor:
     return bucket.new_zeros(buckets).index_add(0, bucket.clamp(0, buckets - 1), counted.long())
 
 
+def running_quantile(counts: Tensor, added: Tensor, q: float, horizon: float) -> Tensor:
+    counts.mul_((added.sum().double() / -horizon).exp()).add_(added)
+    through, both = counts.cumsum(0), torch.arange(2, device=counts.device)
+    rank = (through[-1] - 1) * q
+    places = torch.minimum(rank.floor() + both + 0.5, through[-1] - 0.5)  # the middles of the two values
+    bucket = torch.searchsorted(through, places)
+    remaining = (through[bucket] - places) / counts[bucket]  # the bucket's share above the place
+    values = bucket_edge(bucket + 1).lerp(bucket_edge(bucket), remaining)
+    return values[0].lerp(values[1], rank.frac()).float()
+
+
+def bucket_edge(bucket: Tensor) -> Tensor:
+    """float64: bucket b holds the values from edge b up to, but not including, edge b + 1."""
+    return (bucket.int() << 16).view(torch.float32).double().clamp(max=torch.finfo(torch.float32).max)
+
+
 def _draws(key: Tensor, stream: int, nodes: Tensor, draws: int) -> Tensor:
     """[R, draws] random integers below 2³²."""
     state = _mix(_mix(_mix(key) + stream) ^ nodes.long())

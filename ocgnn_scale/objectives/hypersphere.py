@@ -40,15 +40,15 @@ class Sphere(nn.Module):
     def follow(self, distances: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
         """Add a batch of normals from all ranks to the sketch, and return the new r²."""
         seen = ranks.gather(torch.where(weights > 0, distances.detach(), -1))
-        radius2 = self.sketch.update(seen).value()
+        radius2 = self.sketch.follow(seen)
         self.radius2.copy_(radius2)
-        self.tally += torch.stack([seen > radius2, seen >= 0]).sum((1, 2))
+        self.tally.add_(torch.stack([seen > radius2, seen >= 0]).sum((1, 2)))
         return radius2
 
     def settle(self, distances: Tensor, normals: Tensor) -> None:
         """Set r² from the exact distances [N] of all nodes. Sampling and dropout inflate a batch's."""
         _check_distances(distances)
-        self.radius2.copy_(StreamingQuantile(1 - self.beta).update(distances[normals]).value())
+        self.radius2.copy_(StreamingQuantile(1 - self.beta).follow(distances[normals]))
 
     def outside_share(self) -> float:
         outside, seen = self.tally.tolist()

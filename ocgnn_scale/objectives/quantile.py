@@ -1,10 +1,12 @@
 """A quantile of a stream, in fixed memory."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.kernels.buckets import BUCKETS, bucket_edges, histogram
+from ocgnn_scale.kernels.buckets import BUCKETS, histogram, running_quantile
 
 
 class StreamingQuantile(nn.Module):
@@ -16,8 +18,6 @@ class StreamingQuantile(nn.Module):
     """
 
     counts: Tensor
-    edges: Tensor
-    _offsets: Tensor
 
     def __init__(self, q: float, horizon: float | None = None) -> None:
         super().__init__()
@@ -25,8 +25,6 @@ class StreamingQuantile(nn.Module):
             raise InputError(f"q must lie from 0 to 1 and the horizon above 0, not {q} and {horizon}")
         self.q, self.horizon = q, horizon
         self.register_buffer("counts", torch.zeros(BUCKETS, dtype=torch.float64))
-        self.register_buffer("edges", bucket_edges(), persistent=False)
-        self.register_buffer("_offsets", torch.tensor([0.5, 1.5], dtype=torch.float64), persistent=False)
 
     @property
     def count(self) -> float:
@@ -35,11 +33,14 @@ class StreamingQuantile(nn.Module):
 
     def update(self, values: Tensor) -> "StreamingQuantile":
         """Add values. Negative, infinite and NaN ones are left out, so -1 can serve as padding."""
-        added = histogram(torch.as_tensor(values, device=self.counts.device))
-        if self.horizon is not None:
-            self.counts *= (added.sum() / -self.horizon).exp()
-        self.counts += added
+        self.follow(values)
         return self
+
+    def follow(self, values: Tensor) -> Tensor:
+        """`update(values).value()`, in one pass over the counts."""
+        counts = self.counts
+        added = histogram(torch.as_tensor(values, device=counts.device))
+        return running_quantile(counts, added, self.q, self.horizon or math.inf)
 
     def merge(self, other: "StreamingQuantile") -> "StreamingQuantile":
         """Add all that another sketch has seen."""
@@ -48,11 +49,4 @@ class StreamingQuantile(nn.Module):
 
     def value(self) -> Tensor:
         """A float32 scalar, interpolated between two ranks as `numpy.quantile` does. NaN before any value."""
-        through = self.counts.cumsum(0)
-        total = through[-1]
-        rank = (total - 1) * self.q
-        places = torch.minimum(rank.floor() + self._offsets, total - 0.5)  # the middles of the two values
-        bucket = torch.searchsorted(through, places)
-        remaining = (through[bucket] - places) / self.counts[bucket]  # the bucket's share above the place
-        values = self.edges[bucket + 1].lerp(self.edges[bucket], remaining)
-        return values[0].lerp(values[1], rank.frac()).float()
+        return self.follow(self.counts[:0])

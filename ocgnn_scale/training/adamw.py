@@ -32,7 +32,7 @@ class AdamW(nn.Module):
         """Take a step on the sum of the ranks' losses."""
         gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
         gradient = ranks.sum(torch.cat([part.reshape(-1) for part in gradients]))
-        self.steps += 1
+        self.steps.add_(1)
         torch._fused_adamw_(
             [self._flat], [gradient], [self.mean], [self.variance], [], [self.steps],
             lr=self._lr, beta1=0.9, beta2=0.999, weight_decay=self._weight_decay, eps=1e-8,

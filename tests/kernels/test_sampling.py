@@ -5,13 +5,21 @@ import math
 import pytest
 import torch
 
-from ocgnn_scale.kernels import Neighbors, dropout, histogram, random_key, relabel, sample_neighbors
+from ocgnn_scale.kernels import (
+    Neighbors,
+    dropout,
+    histogram,
+    random_key,
+    reference,
+    relabel,
+    sample_neighbors,
+)
 from ocgnn_scale.kernels.backends import BACKENDS
-from ocgnn_scale.kernels.buckets import BUCKETS, bucket_edges
+from ocgnn_scale.kernels.buckets import BUCKETS, running_quantile
 from ocgnn_scale.kernels.parity import random_rows, random_values, with_factors
 
-DEGREES = [3, 0, 1, 700, 2, 40, 5, 4, 16, 17, 15, 33, 0]
-NODES = [3, -1, 0, 3, *range(4, 13), 1, 2]
+DEGREES = [3, 0, 1, 700, 2, 40, 5, 4, 16, 17, 15, 33, 0, 64, 65]
+NODES = [3, -1, 0, 3, *range(4, 15), 1, 2]
 index_types = pytest.mark.parametrize("index", [torch.int32, torch.int64])
 
 
@@ -98,6 +106,20 @@ def test_the_histogram_counts_each_finite_value_between_its_edges(backend):
         [(random_values(3000, seed=1).detach() * 8).exp(), torch.tensor([0, -0.0, 1, 1, 3e38])]
     )
     left_out = torch.tensor([-1, math.inf, -math.inf, math.nan])
-    expected = torch.bucketize(values.double(), bucket_edges(), right=True).sub(1).bincount(minlength=BUCKETS)
+    edges = reference.bucket_edge(torch.arange(BUCKETS + 1))
+    expected = torch.bucketize(values.double(), edges, right=True).sub(1).bincount(minlength=BUCKETS)
     assert torch.equal(histogram(torch.cat([values, left_out]).to(backend.device)).cpu(), expected)
     assert histogram(torch.empty(0, device=backend.device)).sum() == 0
+
+
+@pytest.mark.parametrize("q", [0, 0.3, 0.9, 1])
+def test_a_running_quantile_fades_its_counts_and_follows_the_reference(backend, q):
+    counts, expected = torch.zeros(2, BUCKETS, dtype=torch.float64)
+    counts = counts.to(backend.device)
+    for size, scale in [(0, 1), (1, 1e-30), (7, 1), (500, 1e30), (0, 1), (3000, 1e-3)]:
+        added = reference.histogram(random_values(size, seed=size).detach().abs() * scale, BUCKETS)
+        found = running_quantile(counts, added.to(backend.device), q, horizon=128).cpu()
+        value = reference.running_quantile(expected, added, q, 128)
+        torch.testing.assert_close(found, value, rtol=1e-6, atol=0, equal_nan=True)
+        torch.testing.assert_close(counts.cpu(), expected)
+    assert counts.sum().item() == pytest.approx(3000)
