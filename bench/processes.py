@@ -122,9 +122,9 @@ def two_ranks(arena: Arena) -> Outcome:
     return Outcome(times, figures)
 
 
-def default_recipe(arena: Arena) -> Outcome:
-    train("check", arena)  # compiles what is not compiled yet
-    usage, metrics = train("products", arena)
+def whole_run(recipe: str, arena: Arena) -> Outcome:
+    train("arxiv", arena, "--recipe", recipe, "--steps", 1)  # compiles what is not compiled yet
+    usage, metrics = train("products", arena, "--recipe", recipe)
     figures = [
         Figure("to train, score and write", usage.seconds, " s", at_most=120),
         Figure("resident beyond the mapped store", usage.beyond_store / _GIB, " GiB", at_most=3),

@@ -110,10 +110,13 @@ ROWS = [
     Row("reading", "OGB's raw files to a graph, arxiv size", None, processes.reading),
     Row("startup", "Start-up", None, processes.startup),
     Row("ranks", "Two ranks of one thread beside one", "arxiv", processes.two_ranks),
-    Row(
-        "default",
-        "The default recipe as a whole process, products size",
-        "products",
-        processes.default_recipe,
+    *(
+        Row(
+            name,
+            f"The {name} recipe as a whole process, products size",
+            "products",
+            partial(processes.whole_run, name),
+        )
+        for name in ("default", "paper")
     ),
 ]
