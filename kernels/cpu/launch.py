@@ -3,6 +3,8 @@
 import ctypes
 import math
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -25,6 +27,10 @@ ZERO: Any = np.int64(0)
 """Numba types a literal 0 apart from other integers, and would compile a callee twice."""
 
 _THREAD_WORK = 1 << 17  # values moved, below which a thread is not worth waking
+
+# From about here on, malloc takes fresh pages for each array, and faulting them in is a fifth of a deep step.
+_RECYCLED_BYTES = range(24 << 20, 128 << 20)
+_spare: deque[Array] = deque(maxlen=2)
 
 # Fused multiply-adds and reordered sums are welcome. Assuming that there is no NaN would hide divergence.
 _OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -124,6 +130,19 @@ def empty(*shape: int) -> Array:
 
     It comes from NumPy, which asks for huge pages, so a large array faults far less than torch's.
     """
-    size = math.prod(shape)
-    raw = np.empty(4 * size + 128, np.uint8)
+    size = 4 * math.prod(shape) + 128
+    raw = _recycled(size) if size in _RECYCLED_BYTES else np.empty(size, np.uint8)
     return np.ndarray(shape, np.float32, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)
+
+
+def _recycled(size: int) -> Array:
+    """Bytes that are kept for another call once their last view is gone."""
+    try:
+        raw = _spare.pop()
+    except IndexError:
+        raw = ABSENT
+    if raw.nbytes < size:
+        raw = np.empty(size + size // 8, np.uint8)  # with room, since batches vary in size
+    lease = np.frombuffer(raw.data, np.uint8)  # views keep this array alive, and not merely `raw`
+    weakref.finalize(lease, _spare.append, raw)
+    return lease

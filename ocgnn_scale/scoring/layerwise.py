@@ -18,6 +18,8 @@ from ocgnn_scale.models import Encoder
 from ocgnn_scale.models.stages import Convolution, Stage
 from ocgnn_scale.ranks import Ranks
 
+_WRITE_COST = 16  # of a byte written to fresh pages, in bytes gathered
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -75,6 +77,12 @@ def _last_stage(encoder: Encoder, data: Prepared, center: Tensor | None = None) 
     return _over_rows(encoder.stages[-1], x, data, center)
 
 
+def _projects_first(stage: Convolution, x: Tensor, graph: Graph) -> bool:
+    """Whether the bytes that narrower rows spare each edge outweigh writing those rows for every node."""
+    wide, narrow = x.shape[1] * x.itemsize, 4 * stage.width
+    return stage.reduce != "max" and graph.num_edges * (wide - narrow) > _WRITE_COST * len(x) * narrow
+
+
 def _over_rows(
     stage: Stage, x: Tensor, data: Prepared, center: Tensor | None = None
 ) -> Callable[..., Tensor]:
@@ -82,7 +90,7 @@ def _over_rows(
     neighbors, messages = data.neighbors, x
     if not stage.reads_neighbors:
         return lambda rows: compute(x, Neighbors.gathering(neighbors.own[rows], len(x)), x)
-    if isinstance(stage, Convolution) and stage.reduce != "max" and 4 * stage.width < x.shape[1] * x.itemsize:
+    if isinstance(stage, Convolution) and _projects_first(stage, x, data.graph):
 
         def project(rows: slice) -> Tensor:  # once a node, so that every edge then moves a narrower row
             return kernels.aggregate(x, Neighbors.gathering(neighbors.own[rows], len(x)), stage.weight)

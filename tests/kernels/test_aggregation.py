@@ -184,3 +184,19 @@ def test_the_reference_is_the_dense_formula():
         torch.testing.assert_close(aggregate(x, rows), expected)
         torch.testing.assert_close(aggregate_distance(x, rows, x[0]), (expected - x[0]).square().sum(1))
         torch.testing.assert_close(attend(x, rows, source, target)[0], share @ members)
+
+
+def test_a_large_result_is_recycled_only_when_its_last_view_is_gone():
+    rows = Neighbors.gathering(torch.zeros(2**17, dtype=torch.int32), 1)
+
+    def filled(value):
+        with use_backend("numba"):
+            return aggregate(torch.full((1, 64), value), rows)
+
+    corner = filled(1.0)[:2].numpy()[:, :2]
+    second = filled(2.0)
+    assert (corner == 1).all()
+    address = second.data_ptr()
+    del second
+    decoy = torch.empty(2**17 * 72)  # the system would hand freed pages to this
+    assert filled(3.0).data_ptr() == address != decoy.data_ptr()
