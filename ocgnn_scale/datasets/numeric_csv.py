@@ -109,9 +109,10 @@ def _read_numbers(
             return int(begin)
 
         column = column + 1 if column + 1 < width else 0
-        at += np.uint64(text[at] == _RETURN)
         if text[at] != (_COMMA if column else _NEWLINE):
-            return int(begin)
+            if column or text[at] != _RETURN or text[at + one] != _NEWLINE:
+                return int(begin)
+            at += one
         at += one
         if at == len(text):
             break
