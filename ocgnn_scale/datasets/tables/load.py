@@ -133,7 +133,7 @@ def _read_edges(
         links.refuse(weight, f"NOT coalesce({value} BETWEEN 1e-30 AND 1e30, false)", complaint)
         expressions.append(value)
     [(rows,)] = links.select("count(*)")
-    edge_index = memory.allocate((2, rows), np.int32 if count <= 2**31 else np.int64)
+    edge_index = memory.allocate((2, rows), np.int32)
     weights = memory.allocate(rows, np.float32) if weight else None
     statistics = EdgeStatistics(readings, count)
 

@@ -185,7 +185,8 @@ class Workspace:
             ) from None
         if not arrow.num_columns:
             raise InputError(f"{label}: has no columns; give a table with data in it")
-        self.db.register(f"{sql}_source", arrow.rename_columns([f"c{at}" for at in range(arrow.num_columns)]))
+        columns = (part.cast(pa.float32()) if part.type == pa.float16() else part for part in arrow.columns)
+        self.db.register(f"{sql}_source", pa.table({f"c{at}": part for at, part in enumerate(columns)}))
         return self._load_typed(arrow.column_names, sql, label, max_columns)
 
     def _load_typed(self, names: list[str], sql: str, label: str, max_columns: int) -> Table:

@@ -203,3 +203,12 @@ def test_small_batches_give_the_same_graph(bank, load, contents, monkeypatch):
     whole = load(*bank)
     monkeypatch.setattr(memory, "CHUNK_BYTES", 1024)
     assert contents(load(*bank)) == contents(whole)
+
+
+def test_half_precision_columns_of_a_frame_are_numbers():
+    values = np.array([1.5, 20, np.nan, 300], np.float16)
+    half, single = (
+        load_tables(LINK, pd.DataFrame({"id": range(4), "size": values.astype(kind)}))
+        for kind in ("f2", "f4")
+    )
+    assert half.feature_names == ("size", "size is missing") and np.array_equal(half.x, single.x)
