@@ -14,7 +14,7 @@ from torch.nn.functional import cosine_similarity, pad
 
 from ocgnn_scale.graph.statistics import Statistics
 from ocgnn_scale.ranks import SOLO
-from ocgnn_scale.scoring.explanation import FAR_OUT, Cause, neighbors_of
+from ocgnn_scale.scoring.explanation import FAR_OUT, Cause
 from ocgnn_scale.views.ensemble import VIEWS, Ensemble
 from ocgnn_scale.views.fixed import LIKENESS, compress
 from ocgnn_scale.views.preparation import STRUCTURE, Profile, scaled
@@ -47,7 +47,7 @@ class Tracer:
 
     def causes(self, node: int, parts: Tensor, gradients: tuple[Tensor, Tensor]) -> list[Cause]:
         """`parts` are the node's, by view, and `gradients` those of its distance from the sphere's centre."""
-        profile, gaussian, neighbors = self.profile, self.ensemble.gaussian, neighbors_of(self.graph, node)
+        profile, gaussian, neighbors = self.profile, self.ensemble.gaussian, self.graph.neighbors(node)
         x, around = profile.x[node].float(), profile.x[neighbors].float()
         bent = profile.features(node) * gaussian.bend
         pull = (compress(bent) / gaussian.bend - gaussian.mean) @ gaussian.whitening @ gaussian.whitening.T

@@ -20,7 +20,6 @@ from ocgnn_scale.scoring.explanation import (
     Names,
     distance_gradients,
     feature_names,
-    neighbors_of,
     summarize,
 )
 from ocgnn_scale.scoring.layerwise import Prepared
@@ -73,7 +72,7 @@ class PaperRecipe(Recipe):
         gradients = distance_gradients(self.objective.encoder, data, self.objective.sphere.center, nodes)
         columns, explanations = feature_names(data.graph) or DEGREE_COLUMNS, []
         for node, (own, around) in zip(nodes, gradients, strict=True):
-            x, others = (data.x[rows].float().cpu() for rows in (node, neighbors_of(data.graph, node)))
+            x, others = (data.x[rows].float().cpu() for rows in (node, data.graph.neighbors(node)))
             results = self.columns(measured[node : node + 1])
             meaning = FAR_OUT if results["flagged"][0] else None
             cause = Cause("sphere", meaning, float(measured[node]), own * x, (around * others).sum(1))

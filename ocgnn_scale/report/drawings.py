@@ -28,7 +28,7 @@ class Ring:
 
 
 def ring(graph: Graph, node: int, scores: NDArray[Any]) -> Ring:
-    around = neighbors(graph, node)
+    around = graph.neighbors(node)
     if len(around) > RING:
         around = around[np.argpartition(scores[around], -RING)[-RING:]]
     around = around[np.argsort(-scores[around], kind="stable")]
@@ -38,15 +38,11 @@ def ring(graph: Graph, node: int, scores: NDArray[Any]) -> Ring:
 
     pairs = set()
     for one, neighbor in enumerate(around):
-        row = neighbors(graph, neighbor)  # sorted, so a hub costs only a binary search
+        row = graph.neighbors(neighbor)  # sorted
         linked = np.searchsorted(row, around, "right") > np.searchsorted(row, around, "left")
         pairs |= {(min(one, other), max(one, other)) for other in np.flatnonzero(linked).tolist()}
     links = "".join("M{:g} {:g}L{:g} {:g}".format(*points[a], *points[b]) for a, b in sorted(pairs))
     return Ring(around.tolist(), points, links)
-
-
-def neighbors(graph: Graph, node: int) -> NDArray[Any]:
-    return graph.indices[graph.indptr[node] : graph.indptr[node + 1]]
 
 
 def project(embeddings: NDArray[Any]) -> NDArray[np.int64]:

@@ -73,7 +73,7 @@ def _context(findings: Findings) -> dict[str, Any]:
 def _card(findings: Findings, suspect: Suspect, states: NDArray[np.int8], views: list[str]) -> dict[str, Any]:
     graph, node = findings.graph, suspect.node
     ring = drawings.ring(graph, node, findings.scores)
-    around = states[drawings.neighbors(graph, node)]
+    around = states[graph.neighbors(node)]
     name, *names = graph.names(np.array([node, *ring.nodes])).tolist()
     raising = {view: share for view, share in suspect.shares.items() if share > 0}
     return {

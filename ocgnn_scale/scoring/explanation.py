@@ -60,7 +60,7 @@ def summarize(
     columns: Sequence[str], deviations: Tensor, names: Names,
 ) -> Explanation:  # fmt: skip
     """Share each view's part among whatever raises it, and add up. `results` have this node's row alone."""
-    causes, neighbors = sorted(causes, key=lambda cause: -cause.part), neighbors_of(graph, node)
+    causes, neighbors = sorted(causes, key=lambda cause: -cause.part), graph.neighbors(node)
     total = sum(cause.part for cause in causes)
     blame, reasons = torch.zeros(len(columns) + len(neighbors)), []
     for cause in causes:
@@ -102,7 +102,7 @@ def distance_gradients(
     fanout = [min(most, 256) if hop else 0 for hop in encoder.fanout]
     sampler, device = BlockSampler(data.neighbors, data.x, fanout), data.x.device
     for node in nodes:
-        wanted = torch.from_numpy(np.append(node, neighbors_of(data.graph, node))).to(device)
+        wanted = torch.from_numpy(np.append(node, data.graph.neighbors(node))).to(device)
         with torch.enable_grad(), kernels.use_backend(data.backend):
             batch = sampler(wanted[:1], torch.zeros(1, dtype=torch.int64, device=device))
             first = batch.blocks[0]
@@ -118,10 +118,6 @@ def distance_gradients(
             )
             gradient = torch.autograd.grad(distance.sum(), x)[0][torch.searchsorted(read, wanted)].cpu()
         yield gradient[0], gradient[1:]
-
-
-def neighbors_of(graph: Graph, node: int) -> NDArray[np.int64]:
-    return graph.indices[graph.indptr[node] : graph.indptr[node + 1]].astype(np.int64)
 
 
 def feature_names(graph: Graph) -> list[str]:

@@ -10,7 +10,7 @@ from ocgnn_scale import OCGNN, Graph
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.ranks import SOLO
 from ocgnn_scale.scoring import layerwise
-from ocgnn_scale.scoring.explanation import distance_gradients, neighbors_of
+from ocgnn_scale.scoring.explanation import distance_gradients
 
 ODD, MISLINKED, STRANGERS = 10, 20, [501, 601, 701, 801]
 
@@ -59,7 +59,7 @@ def test_gradients_predict_how_the_exact_distance_moves(encoder):
     model = OCGNN(recipe="paper", encoder=encoder, steps=3).fit(graph).model_
     data, network, center = model.prepare(graph, SOLO), model.objective.encoder, model.objective.sphere.center
     [(own, around)] = distance_gradients(network, data, center, [MISLINKED])
-    gradient, rows = torch.vstack([own, around]), [MISLINKED, *neighbors_of(graph, MISLINKED)]
+    gradient, rows = torch.vstack([own, around]), [MISLINKED, *graph.neighbors(MISLINKED)]
     before = layerwise.distances(network, data, center)[MISLINKED]
     data.x[rows] += 1e-3 * gradient / gradient.norm()
     change = layerwise.distances(network, data, center)[MISLINKED] - before
