@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from bench import chart, outcome
 from ocgnn_scale.recipes import RECIPES
 from ocgnn_scale.settings import Settings
 
@@ -43,6 +44,10 @@ def test_the_reference_has_the_table_that_the_code_gives(table):
     assert markdown(table()) in (ROOT / "docs" / "reference.md").read_text(), "paste this:\n" + markdown(
         table()
     )
+
+
+def test_the_performance_page_has_the_committed_results():
+    assert chart.tables(outcome.read(outcome.RESULTS)) in (ROOT / "docs" / "performance.md").read_text()
 
 
 @pytest.mark.parametrize(
