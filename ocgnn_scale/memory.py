@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,10 +25,22 @@ _held: dict[int, int] = {}  # bytes of each live array that `allocate` put in me
 
 
 def capacity() -> int:
-    """Bytes that this process may use: the machine's memory, or a lower `ulimit`."""
+    """Bytes that this process may use: the machine's memory, or a lower `ulimit` or container's limit."""
     caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([machine, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+    return min([machine, *_group_limits(), *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+
+
+@cache
+def _group_limits(root: Path = Path("/")) -> list[int]:
+    """Of this process's control group and those above it (Linux, cgroup v2), as Docker and Slurm set them."""
+    limits = []
+    with suppress(OSError, IndexError):
+        group = Path((root / "proc/self/cgroup").read_text().split("0::/", 1)[1].splitlines()[0])
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # "max" is no limit
+                limits.append(int((root / "sys/fs/cgroup" / folder / "memory.max").read_text()))
+    return limits
 
 
 def cores() -> int:
