@@ -120,8 +120,10 @@ def test_the_back_end_finds_the_demos_anomalies():
     from sklearn.metrics import roc_auc_score
 
     demo = load_dataset("demo")
-    detector = OCGNN(backend="pyg", steps=60).fit(demo, normals=np.flatnonzero(demo.y[:1000] == 0))
-    assert roc_auc_score(demo.y[1000:], detector.decision_function(demo)[1000:]) > 0.9
+    known = (demo.y == 0) & (np.arange(demo.num_nodes) % 3 == 0)
+    for recipe, least in [("default", 0.97), ("paper", 0.78)]:  # the paper's score is the network's alone
+        detector = OCGNN(backend="pyg", recipe=recipe, steps=60).fit(demo, normals=known)
+        assert roc_auc_score(demo.y[~known], detector.decision_function(demo)[~known]) > least
 
 
 def test_a_data_with_a_sparse_tensor_scores_as_its_graph_does(graph, csr):
