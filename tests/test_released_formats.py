@@ -1,7 +1,8 @@
 """What a release wrote must open in every later one. The files are never written again.
 
 `run-v1` holds `graph.npz` and what `SETTINGS` made of it: a model after 20 steps, with that graph's
-`scores.npy`, and the checkpoint after 10. The store is tested in `graph/test_store.py`.
+`scores.npy`, and the checkpoint after 10. `tables-v1` holds two tables and their model.
+The store is tested in `graph/test_store.py`.
 """
 
 import json
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ocgnn_scale import OCGNN, InputError, load_dataset
+from ocgnn_scale import OCGNN, InputError, load_dataset, load_tables
 from ocgnn_scale.datasets.protocol import choose_protocol
 from ocgnn_scale.fitting import fit
 from ocgnn_scale.tensorfile import read_tensors, write_tensors
@@ -30,6 +31,13 @@ def test_the_first_model_format_gives_the_scores_that_it_gave():
     detector, graph = OCGNN.load(RUN, device="cpu"), load_dataset(RUN / "graph.npz")
     np.testing.assert_allclose(detector.decision_function(graph), np.load(RUN / "scores.npy"), atol=1e-4)
     assert detector.threshold_ == json.loads((RUN / "config.json").read_text())["threshold"]
+
+
+def test_the_first_table_encoding_reads_its_tables_as_it_did():
+    folder = RUN.with_name("tables-v1")
+    detector = OCGNN.load(folder, device="cpu")
+    graph = load_tables(folder / "edges.csv", folder / "nodes.csv", encoding=detector.encoding_)
+    np.testing.assert_allclose(detector.decision_function(graph), np.load(folder / "scores.npy"), atol=1e-4)
 
 
 def test_the_first_checkpoint_format_goes_on_to_that_model(tmp_path):
