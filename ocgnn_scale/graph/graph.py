@@ -125,9 +125,9 @@ class Graph:
         """Features as float32. A slice of float32 features is a view: do not write to it."""
         return widen(self.x[positions])
 
-    def neighbors(self, position: int) -> NDArray[np.int64]:
-        """The positions that a node receives from, rising."""
-        return self.indices[self.indptr[position] : self.indptr[position + 1]].astype(np.int64)
+    def neighbors(self, position: int) -> NDArray[np.int32]:
+        """The positions that a node receives from, rising. It is a view: do not write to it."""
+        return self.indices[self.indptr[position] : self.indptr[position + 1]]
 
     def locate(self, nodes: Any) -> NDArray[np.int64]:
         """Positions of a boolean mask or of ids, in the order given, with repeats."""

@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, pad
@@ -47,7 +48,8 @@ class Tracer:
 
     def causes(self, node: int, parts: Tensor, gradients: tuple[Tensor, Tensor]) -> list[Cause]:
         """`parts` are the node's, by view, and `gradients` those of its distance from the sphere's centre."""
-        profile, gaussian, neighbors = self.profile, self.ensemble.gaussian, self.graph.neighbors(node)
+        profile, gaussian = self.profile, self.ensemble.gaussian
+        neighbors = self.graph.neighbors(node).astype(np.int64)
         x, around = profile.x[node].float(), profile.x[neighbors].float()
         bent = profile.features(node) * gaussian.bend
         pull = (compress(bent) / gaussian.bend - gaussian.mean) @ gaussian.whitening @ gaussian.whitening.T

@@ -72,7 +72,8 @@ class PaperRecipe(Recipe):
         gradients = distance_gradients(self.objective.encoder, data, self.objective.sphere.center, nodes)
         columns, explanations = feature_names(data.graph) or DEGREE_COLUMNS, []
         for node, (own, around) in zip(nodes, gradients, strict=True):
-            x, others = (data.x[rows].float().cpu() for rows in (node, data.graph.neighbors(node)))
+            neighbors = torch.tensor(data.graph.neighbors(node))
+            x, others = (data.x[rows].float().cpu() for rows in (node, neighbors))
             results = self.columns(measured[node : node + 1])
             meaning = FAR_OUT if results["flagged"][0] else None
             cause = Cause("sphere", meaning, float(measured[node]), own * x, (around * others).sum(1))

@@ -38,7 +38,7 @@ def ring(graph: Graph, node: int, scores: NDArray[Any]) -> Ring:
 
     pairs = set()
     for one, neighbor in enumerate(around):
-        row = graph.neighbors(neighbor)  # sorted
+        row = graph.neighbors(neighbor)  # sorted, so a hub costs only a binary search
         linked = np.searchsorted(row, around, "right") > np.searchsorted(row, around, "left")
         pairs |= {(min(one, other), max(one, other)) for other in np.flatnonzero(linked).tolist()}
     links = "".join("M{:g} {:g}L{:g} {:g}".format(*points[a], *points[b]) for a, b in sorted(pairs))
