@@ -27,7 +27,7 @@ loader = NeighborLoader(graph, seeds=graph.y == 0, fanout=(15, 10), batch_size=2
 for _ in range(10):
     for batch in loader:
         distance = distances(batch)
-        radius2 = sketch.update(distance).value()
+        radius2 = sketch.follow(distance)
         loss = radius2 + (distance - radius2).relu().mean() / BETA
         optimizer.zero_grad()
         loss.backward()
