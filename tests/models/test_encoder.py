@@ -94,9 +94,10 @@ def test_a_sampled_layer_averages_to_the_full_one(normalization):
 
 @every_encoder
 @pytest.mark.parametrize("write_cost", [0, 10**9], ids=["projecting first", "aggregating first"])
-def test_layerwise_inference_equals_whole_neighbourhoods(name, write_cost, monkeypatch):
+@pytest.mark.parametrize("features", [5, 40])
+def test_layerwise_inference_equals_whole_neighbourhoods(name, features, write_cost, monkeypatch):
     monkeypatch.setattr(layerwise, "_WRITE_COST", write_cost)
-    graph, encoder, center = random_graph(features=40), whole(name, 3, 40), torch.ones(6)
+    graph, encoder, center = random_graph(features=features), whole(name, 3, features), torch.ones(6)
     batch, data = sample(encoder, graph), prepared(encoder, graph)
     torch.testing.assert_close(layerwise.embeddings(encoder, data), encoder(batch))
     torch.testing.assert_close(layerwise.distances(encoder, data, center), encoder.distance(batch, center))
