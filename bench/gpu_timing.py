@@ -23,12 +23,12 @@ from torch import Tensor
 from ocgnn_scale import Graph, kernels, load_dataset
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.fitting import new_step
+from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.graph.normalization import adjacency
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.ranks import SOLO
 from ocgnn_scale.recipes import Schema, new_recipe
 from ocgnn_scale.settings import Settings
-from ocgnn_scale.training.step import Step
 
 Row = dict[str, Any]
 Job = tuple[Row, Callable[[], Row]]

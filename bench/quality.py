@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from bench.quality_scenarios import SCENARIOS, Trial
 from bench.quality_tables import tables
 from ocgnn_scale import OCGNN, Graph, load_dataset
-from ocgnn_scale.scoring.metrics import ranking_metrics
+from ocgnn_scale.evaluation.metrics import ranking_metrics
 
 RESULTS = Path(__file__).parent / "results" / "quality.csv"
 SEEDS = range(5)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ocgnn_scale.datasets import load_dataset as load_dataset
     from ocgnn_scale.datasets import load_tables as load_tables
-    from ocgnn_scale.detector import OCGNN as OCGNN
     from ocgnn_scale.errors import InputError as InputError
     from ocgnn_scale.errors import TrainingError as TrainingError
+    from ocgnn_scale.estimator import OCGNN as OCGNN
+    from ocgnn_scale.gnn.quantile import StreamingQuantile as StreamingQuantile
+    from ocgnn_scale.gnn.sampling import NeighborLoader as NeighborLoader
     from ocgnn_scale.graph import Graph as Graph
-    from ocgnn_scale.objectives.quantile import StreamingQuantile as StreamingQuantile
-    from ocgnn_scale.sampling import NeighborLoader as NeighborLoader
 
 # Names are imported on first use, so that `--help` and `prepare` do not wait for torch.
 _HOMES = {
-    "OCGNN": "detector",
+    "OCGNN": "estimator",
     "Graph": "graph",
     "InputError": "errors",
-    "NeighborLoader": "sampling",
-    "StreamingQuantile": "objectives.quantile",
+    "NeighborLoader": "gnn.sampling",
+    "StreamingQuantile": "gnn.quantile",
     "TrainingError": "errors",
     "load_dataset": "datasets",
     "load_tables": "datasets",

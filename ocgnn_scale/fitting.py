@@ -11,21 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgnn_scale import kernels, memory, progress
+from ocgnn_scale import kernels, progress
 from ocgnn_scale.datasets.protocol import Protocol, Roles
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.gnn.training.checkpoint import Checkpoint
+from ocgnn_scale.gnn.training.history import History
+from ocgnn_scale.gnn.training.loop import EpochCallback, train
+from ocgnn_scale.gnn.training.placement import place_step
+from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.graph import Graph, induced
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.recipes import Columns, Recipe, Schema, new_recipe
 from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import Settings
-from ocgnn_scale.tensorfile import Sections
-from ocgnn_scale.training.checkpoint import Checkpoint
-from ocgnn_scale.training.history import History
-from ocgnn_scale.training.loop import EpochCallback, train
-from ocgnn_scale.training.placement import place_step
-from ocgnn_scale.training.step import Step
+from ocgnn_scale.storage.tensorfile import Sections
+from ocgnn_scale.system import memory
 
 _FIRST_HOP_BYTES = 1 << 30  # fixed, so that a run's result never depends on the machine's memory
 _PIECE = 16 << 20  # bytes
@@ -69,11 +70,13 @@ def fit(
             visible = protocol.visible(graph)
             seen, roles = induced(graph, visible), roles.within(visible)
         recipe.check(seen, roles)
-        ranks.by_leader(lambda: kernels.resolve_backend(settings.backend, ranks.device(settings.device)))
+        ranks.on_local_rank_zero(
+            lambda: kernels.resolve_backend(settings.backend, ranks.device(settings.device))
+        )
         checkpoint, saved = None, Sections()
         if checkpoint_path is not None:
             job = recipe.settings.values(runtime=False) | {
-                "data": ranks.by_first(lambda: _digest(seen, roles))
+                "data": ranks.on_rank_zero(lambda: _digest(seen, roles))
             }
             del job["steps"], job["epochs"]  # no step depends on how many follow it
             checkpoint = Checkpoint(checkpoint_path, job, ranks)

@@ -16,8 +16,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.rendezvous import rendezvous
 
-from ocgnn_scale import memory, progress
+from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system import memory
 
 Result = TypeVar("Result")
 
@@ -68,11 +69,11 @@ class Ranks:
         """Return when every rank has come this far."""
         self.sum(torch.zeros(1))
 
-    def by_first(self, work: Callable[[], Result]) -> Result:
+    def on_rank_zero(self, work: Callable[[], Result]) -> Result:
         """Rank 0 does the work, and every rank gets its result or its error."""
         return self._delegate(work, 0)
 
-    def by_leader(self, work: Callable[[], Result]) -> Result:
+    def on_local_rank_zero(self, work: Callable[[], Result]) -> Result:
         """Likewise, by the first rank of each machine."""
         return self._delegate(work, self.rank - self.local_rank)
 
@@ -132,7 +133,7 @@ class Ranks:
                 memory.reserve(file, size)
                 return file.name
 
-            with Path(self.by_leader(create)).open("r+b") as file:
+            with Path(self.on_local_rank_zero(create)).open("r+b") as file:
                 pages = memory.map_file(file, (size,), np.uint8)
             self.wait()  # all have mapped the file, so its name can go
         return torch.from_numpy(pages).view(dtype).view(shape)

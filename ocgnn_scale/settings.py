@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.limits import MAX_DEPTH, MAX_FANOUT, MAX_WIDTH
+from ocgnn_scale.system.limits import MAX_DEPTH, MAX_FANOUT, MAX_WIDTH
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from ocgnn_scale import OCGNN, Graph
+from ocgnn_scale.gnn.sampling import BlockSampler
 from ocgnn_scale.graph.normalization import adjacency, as_tensor
-from ocgnn_scale.sampling import BlockSampler
 
 KEY = torch.tensor([7])
 

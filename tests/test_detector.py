@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 from ocgnn_scale import OCGNN, Graph, InputError, load_dataset
 from ocgnn_scale.datasets.protocol import choose_protocol
+from ocgnn_scale.gnn.encoder import ENCODERS
 from ocgnn_scale.kernels.backends import obstacle
-from ocgnn_scale.models import ENCODERS
 from tests.samples import edge_index_of, quick, random_graph, same_state, state
 
 GRAPH, NORMALS = random_graph(600, 900), np.arange(0, 600, 2)

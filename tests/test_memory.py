@@ -1,6 +1,6 @@
 import pytest
 
-from ocgnn_scale import memory
+from ocgnn_scale.system import memory
 
 
 @pytest.mark.parametrize(

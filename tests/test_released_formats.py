@@ -15,7 +15,7 @@ import pytest
 from ocgnn_scale import OCGNN, InputError, load_dataset, load_tables
 from ocgnn_scale.datasets.protocol import choose_protocol
 from ocgnn_scale.fitting import fit
-from ocgnn_scale.tensorfile import read_tensors, write_tensors
+from ocgnn_scale.storage.tensorfile import read_tensors, write_tensors
 
 RUN = Path(__file__).parent / "fixtures" / "run-v1"
 SETTINGS = {"hidden": 8, "embedding_dim": 4, "batch_size": 32, "steps": 20, "device": "cpu"}

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ocgnn_scale import InputError
+from ocgnn_scale.gnn.encoder import ENCODERS
 from ocgnn_scale.kernels.backends import BACKENDS
-from ocgnn_scale.models import ENCODERS
 from ocgnn_scale.settings import Settings, read_settings
 
 

@@ -10,10 +10,10 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from ocgnn_scale import memory
 from ocgnn_scale.benchmark.clock import median_seconds
 from ocgnn_scale.kernels.cpu.intrinsics import peek, prefetch
 from ocgnn_scale.kernels.cpu.launch import Array, threaded, threads_for
+from ocgnn_scale.system import memory
 
 Reader = Callable[[Tensor, Tensor], object]
 """Brings all of `table[rows]` to the cores, and does as little with it as it can."""

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ocgnn_scale import memory
+from ocgnn_scale.system import memory
 
 
 def describe_host() -> dict[str, Any]:

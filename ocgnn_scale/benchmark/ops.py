@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ocgnn_scale import kernels, memory
+from ocgnn_scale import kernels
 from ocgnn_scale.benchmark.bandwidth import fastest_reader
 from ocgnn_scale.benchmark.clock import median_seconds
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.system import memory
 
 _NODES = 16_384  # in a call: a batch's outer hop, or a chunk of exact scoring
 _BATCHES = 8  # taken in turn, so that a call does not find the last one's rows in the cache

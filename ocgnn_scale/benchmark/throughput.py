@@ -16,14 +16,14 @@ from ocgnn_scale.benchmark.ops import kernel_rates
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.fitting import new_step
+from ocgnn_scale.gnn.training.history import History
+from ocgnn_scale.gnn.training.loop import train
+from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.recipes import Recipe, Schema, new_recipe
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import Settings
-from ocgnn_scale.training.history import History
-from ocgnn_scale.training.loop import train
-from ocgnn_scale.training.step import Step
 
 _WARM_STEPS = 5  # they compile the kernels, and on a GPU capture the step
 _PHASES = ("sample", "forward", "backward_and_update")
@@ -39,7 +39,7 @@ def benchmark(
     recipe = new_recipe(replace(settings.filled({}), directed=graph.directed), Schema.of(graph, settings))
     recipe.check(graph, roles)
     device = ranks.device(settings.device)
-    backend = ranks.by_leader(lambda: kernels.resolve_backend(settings.backend, device))
+    backend = ranks.on_local_rank_zero(lambda: kernels.resolve_backend(settings.backend, device))
     began = now(device)
     data = recipe.prepare(graph, ranks)
     step = new_step(recipe, data, roles)
@@ -62,7 +62,7 @@ def benchmark(
         found["score_seconds"] = _scoring(recipe, data, roles, seconds)
     found["peak_memory_gib"] = _peak_memory(ranks, device)  # before the probes below add their own
     if not training_only:
-        found |= ranks.by_first(lambda: _kernels(data, recipe.settings, seconds / 10))
+        found |= ranks.on_rank_zero(lambda: _kernels(data, recipe.settings, seconds / 10))
     return found
 
 
@@ -78,7 +78,7 @@ def _training(step: Step, settings: Settings, device: torch.device, seconds: flo
     timed(_WARM_STEPS)
     pace = timed(_WARM_STEPS) / _WARM_STEPS
     chosen = settings.steps or (settings.epochs or 0) * step.groups[0].steps_per_epoch
-    steps = chosen or step.ranks.by_first(lambda: math.ceil(seconds / pace))
+    steps = chosen or step.ranks.on_rank_zero(lambda: math.ceil(seconds / pace))
     seeds, edges = step.seeds_taken, history.sampled_edges
     taken = timed(steps)
     return {
@@ -111,7 +111,7 @@ def _scoring(recipe: Recipe, data: Prepared, roles: Roles, seconds: float) -> fl
     began = now(data.x.device)
     recipe.conclude(data, roles)
     taken = now(data.x.device) - began
-    if data.ranks.by_first(lambda: taken >= max(10.0, seconds)):
+    if data.ranks.on_rank_zero(lambda: taken >= max(10.0, seconds)):
         return taken
     data = recipe.prepare(data.graph, data.ranks)  # afresh, so that nothing is kept from the first
     began = now(data.x.device)

@@ -15,7 +15,7 @@ from ocgnn_scale.cli.source import Source
 from ocgnn_scale.errors import InputError
 
 if TYPE_CHECKING:
-    from ocgnn_scale.detector import OCGNN
+    from ocgnn_scale.estimator import OCGNN
     from ocgnn_scale.graph import Graph
     from ocgnn_scale.ranks import Ranks
 
@@ -35,7 +35,7 @@ class Model:
     ) -> Iterator[tuple["OCGNN", "Graph", Any, "Ranks"]]:
         """Yield the detector, the graph, the positions of `nodes` or None, and the ranks."""
         from ocgnn_scale.datasets.tables import read_nodes
-        from ocgnn_scale.detector import OCGNN
+        from ocgnn_scale.estimator import OCGNN
         from ocgnn_scale.ranks import join_ranks
 
         for path in (source.edges, source.features, self.nodes):

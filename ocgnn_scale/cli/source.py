@@ -98,6 +98,6 @@ class Source:
                 save_store(graph, store)
                 return store
 
-            graph = open_store(ranks.by_leader(convert))
+            graph = open_store(ranks.on_local_rank_zero(convert))
             ranks.wait()  # all have mapped it, so a temporary store can go
         return graph

@@ -62,9 +62,9 @@ def train(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, and score every node."""
-    from ocgnn_scale.modelfile import METRICS
     from ocgnn_scale.ranks import join_ranks, restarts
-    from ocgnn_scale.run.folder import CHECKPOINT, claimed, default_folder, is_finished
+    from ocgnn_scale.storage.modelfile import METRICS
+    from ocgnn_scale.storage.run_folder import CHECKPOINT, claimed, default_folder, is_finished
 
     with join_ranks(settings.device) as ranks, ExitStack() as cleanup:
 
@@ -75,7 +75,7 @@ def train(
             cleanup.enter_context(claimed(folder, goes_on, overwrite))
             return folder, resume and not overwrite and is_finished(folder)
 
-        folder, finished = ranks.by_first(claim)
+        folder, finished = ranks.on_rank_zero(claim)
         if finished:
             progress.say(f"The run in {folder} is already finished, so nothing is trained")
         else:
@@ -86,9 +86,9 @@ def train(
 
 
 def _run(source: Source, known: Known, settings: Settings, folder: Path, ranks: "Ranks") -> None:
+    from ocgnn_scale.cli.results import write_results
     from ocgnn_scale.fitting import Stopwatch, fit
-    from ocgnn_scale.run.folder import CHECKPOINT
-    from ocgnn_scale.run.results import write_results
+    from ocgnn_scale.storage.run_folder import CHECKPOINT
 
     clock = Stopwatch()
     with clock.phase("load"):
@@ -111,7 +111,7 @@ def _run(source: Source, known: Known, settings: Settings, folder: Path, ranks: 
         if ranks.rank == 0:  # there is nothing in it worth resuming
             (folder / CHECKPOINT).unlink(missing_ok=True)
         raise
-    ranks.by_first(lambda: write_results(folder, Path(source.name).name, found, protocol, clock))
+    ranks.on_rank_zero(lambda: write_results(folder, Path(source.name).name, found, protocol, clock))
 
 
 def _summary(metrics: dict[str, Any], folder: Path) -> str:

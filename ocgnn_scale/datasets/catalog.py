@@ -9,13 +9,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from ocgnn_scale import files
 from ocgnn_scale.datasets import generated
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph, open_store, save_store
-from ocgnn_scale.graph.build import RawGraph, build_graph
+from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.graph.graph import build_graph
 from ocgnn_scale.graph.precision import dtype_named
 from ocgnn_scale.graph.store import build_store, is_store
+from ocgnn_scale.system import files
 
 Location = str | os.PathLike[str]
 

@@ -10,9 +10,10 @@ from ssl import SSLError
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
-from ocgnn_scale import files, progress
+from ocgnn_scale import progress
 from ocgnn_scale.datasets.damage import DamagedError, reading
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system import files
 
 _BLOCK = 1 << 20
 _SILENCE = 30  # seconds without a byte after which a connection counts as lost

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import from_arrays
 from ocgnn_scale.graph.build import RawGraph, check_width
 from ocgnn_scale.graph.csr import EdgeChunk
-from ocgnn_scale.graph.workers import in_threads
-from ocgnn_scale.limits import MAX_NODES
+from ocgnn_scale.system import memory
+from ocgnn_scale.system.limits import MAX_NODES
+from ocgnn_scale.system.threads import in_threads
 
 VERSION = 1
 """Part of the name of a cached graph. Raise it whenever the generator's output changes."""

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ocgnn_scale.datasets.named import from_named
+from ocgnn_scale.datasets.formats.named import from_named
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.arrays import from_arrays
-from ocgnn_scale.graph.build import RawGraph, build_graph
+from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.graph.graph import build_graph
 from ocgnn_scale.graph.nodes import as_numpy
 
 _PYG_FIELDS = (

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph, check_width, row_slices
 from ocgnn_scale.graph.csr import EdgeChunk
 from ocgnn_scale.graph.nodes import as_ids, as_numpy, locate
-from ocgnn_scale.limits import MAX_UNSEEN_NODES
+from ocgnn_scale.system import memory
+from ocgnn_scale.system.limits import MAX_UNSEEN_NODES
 
 
 class StreamedArray:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory, progress
+from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.csr import EdgeChunk, build_csr
-from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.graph.precision import dtype_named, narrow
-from ocgnn_scale.limits import MAX_FEATURES, MAX_NODES
+from ocgnn_scale.system import memory
+from ocgnn_scale.system.limits import MAX_FEATURES, MAX_NODES
 
 Collect = Callable[[Iterable[NDArray[Any]], tuple[int, int], np.dtype[Any]], NDArray[Any]]
 """Puts chunks of rows into one array of the given shape and type."""
@@ -44,16 +44,14 @@ def in_memory(chunks: Iterable[NDArray[Any]], shape: tuple[int, int], dtype: np.
     return x
 
 
-def build_graph(
-    raw: RawGraph, *, directed: bool = False, dtype: str | None = None, collect: Collect = in_memory
-) -> Graph:
-    """Check `raw` and build it in bounded memory. Features are held as `dtype`, by default fp32."""
+def build_fields(raw: RawGraph, directed: bool, dtype: str | None, collect: Collect) -> dict[str, Any]:
+    """Check `raw`, and build the fields of its `Graph` in bounded memory."""
     if not 0 < raw.num_nodes <= MAX_NODES:
         raise InputError(f"{raw.origin}: has {raw.num_nodes:,} nodes; a graph needs 1 to {MAX_NODES:,}")
     directed = directed and not raw.undirected
     x = _features(raw, dtype or "fp32", collect)
     indptr, indices, weights = build_csr(raw.edges, raw.num_nodes, directed=directed, origin=raw.origin)
-    return Graph(indptr, indices, x, weights, directed=directed, **raw.fields)
+    return dict(raw.fields, indptr=indptr, indices=indices, x=x, weights=weights, directed=directed)
 
 
 def check_width(width: int, origin: str) -> None:

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory, progress
+from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.workers import in_threads
+from ocgnn_scale.system import memory
+from ocgnn_scale.system.threads import in_threads
 
 EdgeChunk = tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]
 """Sources, targets and optional weights of some edges. Either all chunks of a graph have weights, or none."""

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.graph.arrays import from_arrays
+from ocgnn_scale.graph.build import Collect, RawGraph, build_fields, in_memory
 from ocgnn_scale.graph.invariants import check_adjacency, check_node_data
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.precision import BFLOAT16 as BFLOAT16
@@ -86,9 +88,6 @@ class Graph:
         `dtype` is fp32, fp16 or bf16, `origin` is what errors name, and `fields` are further fields of the
         graph, such as `splits`.
         """
-        from ocgnn_scale.graph.arrays import from_arrays
-        from ocgnn_scale.graph.build import build_graph
-
         raw = from_arrays(origin, edge_index, x, y=y, weights=weights, ids=ids, num_nodes=num_nodes, **fields)
         return build_graph(raw, directed=directed, dtype=dtype)
 
@@ -140,3 +139,10 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes:,}, edges={self.num_edges:,}, features={self.num_features:,})"
+
+
+def build_graph(
+    raw: RawGraph, *, directed: bool = False, dtype: str | None = None, collect: Collect = in_memory
+) -> Graph:
+    """The graph that a reader found. Features are held as `dtype`, by default fp32."""
+    return Graph(**build_fields(raw, directed, dtype, collect))

@@ -1,17 +1,14 @@
 """What must hold of a graph for the kernels to stay within its arrays."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.precision import DTYPES
-from ocgnn_scale.limits import MAX_FEATURES, MAX_NODES
-
-if TYPE_CHECKING:
-    from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.system import memory
+from ocgnn_scale.system.limits import MAX_FEATURES, MAX_NODES
 
 
 def check_adjacency(indptr: NDArray[np.int64], indices: NDArray[np.int32]) -> None:
@@ -27,8 +24,8 @@ def check_adjacency(indptr: NDArray[np.int64], indices: NDArray[np.int32]) -> No
     _check_nodes("indices", indices, num_nodes)
 
 
-def check_node_data(graph: "Graph") -> None:
-    """Types and shapes of everything but the adjacency. Features and weights are not read."""
+def check_node_data(graph: Any) -> None:
+    """Types and shapes of everything in a `Graph` but the adjacency. Features and weights are not read."""
     nodes = graph.num_nodes
     _check_array("x", graph.x, list(DTYPES.values()), (nodes, None))
     if graph.num_features > MAX_FEATURES:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
+from ocgnn_scale.system import memory
 
 
 def entries(

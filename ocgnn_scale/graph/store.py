@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import files, memory, progress
+from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.build import RawGraph, build_graph, row_slices
-from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.build import RawGraph, row_slices
+from ocgnn_scale.graph.graph import Graph, build_graph
 from ocgnn_scale.graph.precision import dtype_named, narrow
+from ocgnn_scale.system import files, memory
 
 FORMAT = "ocgnn-scale store"
 VERSION = 1

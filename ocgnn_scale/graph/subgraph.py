@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.rows import entries, row_sums
+from ocgnn_scale.system import memory
 
 
 def neighborhood(graph: Graph, nodes: Any, hops: int) -> tuple[Graph, NDArray[np.int64], NDArray[np.int64]]:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ocgnn_scale.models import Encoder
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.sampling import Batch
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import Batch
 
 
 class Classify(Objective):

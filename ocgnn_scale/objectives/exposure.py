@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from ocgnn_scale.gnn.sampling import Batch
 from ocgnn_scale.objectives.hypersphere import OneClass
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import Batch
 
 
 class Exposure(OneClass):

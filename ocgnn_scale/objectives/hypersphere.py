@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from ocgnn_scale.errors import TrainingError
-from ocgnn_scale.models import Encoder
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.quantile import StreamingQuantile
+from ocgnn_scale.gnn.sampling import Batch
 from ocgnn_scale.objectives.objective import Objective
-from ocgnn_scale.objectives.quantile import StreamingQuantile
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import Batch
 
 # Distances shrink by orders of magnitude as the network learns, and a radius that lags behind them leaves
 # no node outside, and so no gradient. The sketch therefore remembers only about this many.

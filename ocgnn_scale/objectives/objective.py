@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ocgnn_scale.models import Encoder
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.sampling import Batch
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import Batch
 
 
 class Objective(nn.Module):

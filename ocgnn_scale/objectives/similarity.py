@@ -6,11 +6,11 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
+from ocgnn_scale.gnn.sampling import Batch, Seeds
+from ocgnn_scale.gnn.sampling.seeds import Nodes
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import Batch, Seeds
-from ocgnn_scale.sampling.seeds import Nodes
 
 _SHARPNESS = 4.0  # turns a cosine into a logit
 

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.graph import Graph
-from ocgnn_scale.limits import MAX_WIDTH
-from ocgnn_scale.models import Encoder
 from ocgnn_scale.objectives.classify import Classify
 from ocgnn_scale.recipes.recipe import Columns, Recipe
-from ocgnn_scale.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.scoring.layerwise import Prepared
+from ocgnn_scale.system.limits import MAX_WIDTH
 
 
 class ClassifyRecipe(Recipe):

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.decision.calibration import Budget, Conformal, require_normals
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.graph import Graph
-from ocgnn_scale.models import Encoder
 from ocgnn_scale.objectives.exposure import Exposure
 from ocgnn_scale.objectives.hypersphere import OneClass
 from ocgnn_scale.ranks import Ranks
 from ocgnn_scale.recipes.causes import Tracer
 from ocgnn_scale.recipes.recipe import Columns, Recipe
-from ocgnn_scale.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.scoring import layerwise
-from ocgnn_scale.scoring.calibration import Budget, Conformal, require_normals
 from ocgnn_scale.scoring.explanation import Explanation, Names, distance_gradients, feature_names, summarize
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.views.ensemble import VIEWS, Ensemble

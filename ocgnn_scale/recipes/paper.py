@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.graph.features import DEGREE_COLUMNS
-from ocgnn_scale.models import Encoder
 from ocgnn_scale.objectives.hypersphere import OneClass
 from ocgnn_scale.recipes.recipe import Columns, Recipe
-from ocgnn_scale.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.scoring.explanation import (
     FAR_OUT,

@@ -12,17 +12,17 @@ from torch import Tensor, nn
 
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.gnn.sampling import Seeds
+from ocgnn_scale.gnn.training.placement import place_graph
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.features import scaled_features
 from ocgnn_scale.graph.normalization import adjacency
 from ocgnn_scale.graph.statistics import Statistics
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import Seeds
 from ocgnn_scale.scoring.explanation import Explanation, Names
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import Settings
-from ocgnn_scale.training.placement import place_graph
 
 Columns = dict[str, NDArray[Any]]
 """The table of results, a row a node. It begins with "score" and "flagged"."""

@@ -9,12 +9,12 @@ from torch.nn.functional import cosine_similarity
 from ocgnn_scale import kernels
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.normalization import adjacency
-from ocgnn_scale.models import Encoder
 from ocgnn_scale.objectives.similarity import Partners, Similarity
 from ocgnn_scale.recipes.recipe import Columns, Recipe
-from ocgnn_scale.sampling import Seeds, ShuffledSeeds
 from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.scoring.layerwise import Prepared
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.files import atomic
 from ocgnn_scale.report import charts, drawings
 from ocgnn_scale.report.findings import MAP_NODES, TOP_NODES, Findings, Suspect
+from ocgnn_scale.system.files import atomic
 
 _REASONS = 5
 _LINES = 60  # of notes, and of settings

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.files import atomic
 from ocgnn_scale.graph.graph import Graph
-from ocgnn_scale.memory import row_chunks
+from ocgnn_scale.system.files import atomic
+from ocgnn_scale.system.memory import row_chunks
 
 if TYPE_CHECKING:
     import pyarrow as pa

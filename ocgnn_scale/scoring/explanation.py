@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgnn_scale import kernels
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.sampling import BlockSampler
 from ocgnn_scale.graph import Graph
-from ocgnn_scale.models import Encoder
-from ocgnn_scale.sampling import BlockSampler
 from ocgnn_scale.scoring.layerwise import Prepared
 
 Names = Callable[[Any], NDArray[Any]]

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
+from ocgnn_scale.gnn.encoder import Encoder
+from ocgnn_scale.gnn.stages import Convolution, Stage
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.features import narrowed
 from ocgnn_scale.kernels import Neighbors
-from ocgnn_scale.models import Encoder
-from ocgnn_scale.models.stages import Convolution, Stage
 from ocgnn_scale.ranks import Ranks
 
 _WRITE_COST = 16  # of a byte written to fresh pages, in bytes gathered

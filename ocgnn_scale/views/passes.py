@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ocgnn_scale import memory
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.normalization import adjacency, as_tensor
 from ocgnn_scale.kernels import Neighbors, aggregate
 from ocgnn_scale.ranks import Ranks
+from ocgnn_scale.system import memory
 
 Nodes = NDArray[np.int64]
 

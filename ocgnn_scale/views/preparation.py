@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgnn_scale import memory
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.features import PRECISIONS, column_mean, inverse_deviation
 from ocgnn_scale.graph.normalization import as_tensor
@@ -15,6 +14,7 @@ from ocgnn_scale.graph.statistics import Statistics
 from ocgnn_scale.kernels import aggregate
 from ocgnn_scale.ranks import Ranks
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.system import memory
 from ocgnn_scale.views.passes import SAMPLE, Nodes, Passes, sample
 from ocgnn_scale.views.triangles import shared_neighbors
 

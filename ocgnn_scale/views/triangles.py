@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgnn_scale.graph.workers import in_threads
 from ocgnn_scale.kernels.cpu.intrinsics import prefetch
 from ocgnn_scale.kernels.cpu.launch import Array, compiled
+from ocgnn_scale.system.threads import in_threads
 from ocgnn_scale.views.passes import Passes
 
 HUB_DEGREE = 256

@@ -11,9 +11,10 @@ import torch
 from scipy import io, sparse
 
 from bench.ogb_layout import write_folder
-from ocgnn_scale import Graph, InputError, load_dataset, memory
+from ocgnn_scale import Graph, InputError, load_dataset
 from ocgnn_scale.datasets import prepare_dataset
 from ocgnn_scale.datasets.generated import Size
+from ocgnn_scale.system import memory
 from tests.graph.test_store import FIXTURE, assert_same, leftovers
 
 RNG = np.random.default_rng(0)

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from bench.ogb_layout import write_csv, write_folder
-from ocgnn_scale import Graph, InputError, load_dataset, memory
-from ocgnn_scale.datasets import catalog, numeric_csv, ogb
+from ocgnn_scale import Graph, InputError, load_dataset
+from ocgnn_scale.datasets import catalog
+from ocgnn_scale.datasets.formats import numeric_csv, ogb
 from ocgnn_scale.datasets.generated import Size
+from ocgnn_scale.system import memory
 from tests.graph.test_store import python
 
 SMALL = Size(300, 900, 4)
@@ -106,8 +108,9 @@ def test_papers100m_reads_as_in_ogb(oracle, tmp_path):
 
 UNDER_A_CAP = """
 import resource
-from ocgnn_scale import memory
-from ocgnn_scale.datasets import ogb, prepare_dataset
+from ocgnn_scale.system import memory
+from ocgnn_scale.datasets import prepare_dataset
+from ocgnn_scale.datasets.formats import ogb
 from ocgnn_scale.graph import csr
 memory.CHUNK_BYTES, csr.RUN_EDGES, os.environ["OCGNN_MEMORY_GIB"] = 1 << 20, 1 << 15, "0.004"
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # every thread's stack counts against the cap
@@ -134,7 +137,7 @@ def test_a_converted_data_set_reopens_without_pickle_or_torch(tmp_path):
     load_dataset(folder := write_folder(tmp_path / "ogb", SMALL), data_dir=tmp_path)
     code = "import pickle; pickle.load = pickle.loads = pickle.Unpickler = sys.modules['torch'] = None\n"
     code += "assert load_dataset(sys.argv[1], data_dir=sys.argv[2]).num_nodes == 300\n"
-    code += "assert 'ocgnn_scale.datasets.ogb' not in sys.modules"
+    code += "assert 'ocgnn_scale.datasets.formats.ogb' not in sys.modules"
     assert python(code, folder, tmp_path).communicate()[1] == ""
 
 

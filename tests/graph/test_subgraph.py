@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from ocgnn_scale import Graph, memory
+from ocgnn_scale import Graph
 from ocgnn_scale.graph import induced, neighborhood
+from ocgnn_scale.system import memory
 from tests.graph.test_build import matrix
 
 

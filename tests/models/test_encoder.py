@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from ocgnn_scale import InputError
+from ocgnn_scale.gnn.encoder import ENCODERS, Encoder
 from ocgnn_scale.graph.normalization import adjacency, as_tensor
-from ocgnn_scale.models import ENCODERS, Encoder
 from ocgnn_scale.ranks import SOLO
 from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.settings import Settings

@@ -7,8 +7,8 @@ import torch
 from ocgnn_scale import OCGNN, Graph, load_dataset
 from ocgnn_scale.datasets.protocol import choose_protocol
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.evaluation.metrics import ranking_metrics
 from ocgnn_scale.graph import induced
-from ocgnn_scale.scoring.metrics import ranking_metrics
 from ocgnn_scale.views.ensemble import VIEWS
 
 

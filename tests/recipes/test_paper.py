@@ -6,7 +6,7 @@ import torch
 
 from ocgnn_scale import OCGNN, Graph, InputError, TrainingError, load_dataset
 from ocgnn_scale.datasets.protocol import choose_protocol
-from ocgnn_scale.scoring.metrics import ranking_metrics
+from ocgnn_scale.evaluation.metrics import ranking_metrics
 from tests.samples import quick, random_graph, state
 
 

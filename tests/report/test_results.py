@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from ocgnn_scale import memory
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.report.results import check_output, ranking, write_embeddings, write_scores
+from ocgnn_scale.system import memory
 
 AWKWARD = ["007", "=1+1", "@SUM(A1)", "-2+3", "+4930123", "-5", 'a,"b"', "two\nlines", " =x", "é"]
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ocgnn_scale.decision.calibration import Budget, Conformal, require_normals
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.scoring.calibration import Budget, Conformal, require_normals
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from ocgnn_scale.scoring.metrics import flag_metrics, ranking_metrics
+from ocgnn_scale.evaluation.metrics import flag_metrics, ranking_metrics
 
 
 @pytest.mark.parametrize("levels", [1, 4, 10_000])

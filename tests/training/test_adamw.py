@@ -1,7 +1,7 @@
 import torch
 
+from ocgnn_scale.gnn.training.adamw import AdamW
 from ocgnn_scale.ranks import SOLO
-from ocgnn_scale.training.adamw import AdamW
 
 
 def test_steps_equal_those_of_torchs_adamw():

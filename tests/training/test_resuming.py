@@ -14,7 +14,7 @@ from ocgnn_scale import OCGNN, InputError, load_dataset
 from ocgnn_scale.datasets.protocol import choose_protocol
 from ocgnn_scale.fitting import fit
 from ocgnn_scale.graph import open_store
-from ocgnn_scale.tensorfile import read_tensors
+from ocgnn_scale.storage.tensorfile import read_tensors
 from tests.commands import COMMAND, finish, read_metrics, run_here, start, wait_for
 from tests.samples import quick, random_graph, state
 

@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 import torch
 
-from ocgnn_scale import Graph, memory
+from ocgnn_scale import Graph
 from ocgnn_scale.graph.statistics import Statistics
 from ocgnn_scale.ranks import SOLO
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.system import memory
 from ocgnn_scale.views.passes import Passes
 from ocgnn_scale.views.preparation import COMPONENTS, profile
 from ocgnn_scale.views.triangles import HUB_DEGREE, shared_neighbors

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from ocgnn_scale import load_dataset
+from ocgnn_scale.evaluation.metrics import ranking_metrics
 from ocgnn_scale.graph.statistics import Statistics
 from ocgnn_scale.ranks import SOLO
-from ocgnn_scale.scoring.metrics import ranking_metrics
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.views.contrast import Contrast
 from ocgnn_scale.views.fixed import Gaussian, compress

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.datasets.tables.measures import GAP, Measure
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.limits import MAX_FEATURES
+from ocgnn_scale.system import memory
+from ocgnn_scale.system.limits import MAX_FEATURES
 
 _HEAVY = 20  # 99.9th percentile over median of |x − median|: 5 for a normal law, 35 for a log-normal one
 _GROUP = 0.03

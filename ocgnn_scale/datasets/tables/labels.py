@@ -9,7 +9,7 @@ from ocgnn_scale.datasets.tables.measures import stream
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.limits import MAX_CLASSES
+from ocgnn_scale.system.limits import MAX_CLASSES
 
 _WORDS = {
     -1: "unknown unlabelled unlabeled na n/a nan null ? -",

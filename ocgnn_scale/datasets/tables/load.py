@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import limits, memory, progress
+from ocgnn_scale import progress
 from ocgnn_scale.datasets.tables import encoders, fields, identity, summary
 from ocgnn_scale.datasets.tables.encoding import Encoding
 from ocgnn_scale.datasets.tables.fields import Reading
@@ -18,6 +18,7 @@ from ocgnn_scale.datasets.tables.roles import Roles
 from ocgnn_scale.datasets.tables.table import Column, Table, workspace
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.system import limits, memory
 
 
 def load_tables(

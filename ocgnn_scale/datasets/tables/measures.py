@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.datasets.tables.fields import Reading
 from ocgnn_scale.datasets.tables.table import Table
+from ocgnn_scale.system import memory
 
 GAP = np.inf
 """An empty cell. NaN, in contrast, is a node that has no row, or no edge, to take the value from."""

@@ -15,12 +15,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ocgnn_scale import memory
 from ocgnn_scale.datasets.tables import text
 from ocgnn_scale.datasets.tables.names import key
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.limits import MAX_LINE_BYTES
+from ocgnn_scale.system import memory
+from ocgnn_scale.system.limits import MAX_LINE_BYTES
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -15,7 +15,7 @@ from typing import TextIO
 
 from ocgnn_scale.datasets.tables.names import USUAL_NAMES, key
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.limits import MAX_LINE_BYTES
+from ocgnn_scale.system.limits import MAX_LINE_BYTES
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

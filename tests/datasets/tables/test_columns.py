@@ -3,9 +3,9 @@
 import pandas as pd
 import pytest
 
-from ocgnn_scale import limits
 from ocgnn_scale.datasets.tables import load_tables
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system import limits
 
 CHAIN = "from,to\na,b\nb,c\nc,d\n"
 

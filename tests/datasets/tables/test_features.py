@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ocgnn_scale import limits, memory
 from ocgnn_scale.datasets.tables import encoders, load_tables
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system import limits, memory
 
 LINK = pd.DataFrame({"from": [0], "to": [1]})
 

@@ -7,9 +7,9 @@ import re
 import pandas as pd
 import pytest
 
-from ocgnn_scale import limits
 from ocgnn_scale.datasets.tables import load_tables, read_nodes
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system import limits
 
 
 def joined(rows, separator=",", end="\n"):

@@ -8,15 +8,15 @@ import torch
 
 from ocgnn_scale import kernels
 from ocgnn_scale.datasets.protocol import Protocol
-from ocgnn_scale.files import write_json
+from ocgnn_scale.evaluation.metrics import flag_metrics, ranking_metrics
 from ocgnn_scale.fitting import Fit, Stopwatch
-from ocgnn_scale.modelfile import METRICS, save_model
+from ocgnn_scale.gnn.sampling import BlockSampler
 from ocgnn_scale.report.findings import MAP_NODES, TOP_NODES, Findings, Suspect
 from ocgnn_scale.report.page import write_report
 from ocgnn_scale.report.results import write_scores
-from ocgnn_scale.run.folder import CHECKPOINT, REPORT, RESULTS, SCORES
-from ocgnn_scale.sampling import BlockSampler
-from ocgnn_scale.scoring.metrics import flag_metrics, ranking_metrics
+from ocgnn_scale.storage.modelfile import METRICS, save_model
+from ocgnn_scale.storage.run_folder import CHECKPOINT, REPORT, RESULTS, SCORES
+from ocgnn_scale.system.files import write_json
 
 
 def write_results(

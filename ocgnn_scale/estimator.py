@@ -12,15 +12,15 @@ from ocgnn_scale.datasets import as_graph
 from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.fitting import fit
+from ocgnn_scale.gnn.training.loop import EpochCallback
 from ocgnn_scale.graph import Graph, neighborhood
-from ocgnn_scale.modelfile import CONFIG, METRICS, MODEL, load_model, save_model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.recipes import Columns, Recipe
 from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.scoring.explanation import Explanation, Names
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import SHARE, Settings, checked
-from ocgnn_scale.training.loop import EpochCallback
+from ocgnn_scale.storage.modelfile import CONFIG, METRICS, MODEL, load_model, save_model
 
 
 @dataclass(kw_only=True, eq=False)

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocgnn_scale.gnn.sampling import Batch, BlockSampler, Seeds
+from ocgnn_scale.gnn.sampling.seeds import share
+from ocgnn_scale.gnn.training.adamw import AdamW
 from ocgnn_scale.kernels import random_key
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.sampling import Batch, BlockSampler, Seeds
-from ocgnn_scale.sampling.seeds import share
-from ocgnn_scale.training.adamw import AdamW
 
 
 class Step:

@@ -8,10 +8,10 @@ import torch
 
 from ocgnn_scale.datasets import as_graph
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.gnn.sampling.blocks import Batch, BlockSampler
+from ocgnn_scale.gnn.sampling.seeds import ShuffledSeeds
 from ocgnn_scale.graph.normalization import adjacency, as_tensor
 from ocgnn_scale.kernels import random_key
-from ocgnn_scale.sampling.blocks import Batch, BlockSampler
-from ocgnn_scale.sampling.seeds import ShuffledSeeds
 from ocgnn_scale.settings import Settings
 
 

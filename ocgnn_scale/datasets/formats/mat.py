@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.datasets.damage import reading
-from ocgnn_scale.datasets.named import checked_csr, from_named
+from ocgnn_scale.datasets.formats.named import checked_csr, from_named
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.system import memory
 
 _HEADER = 128
 _BYTE_ORDERS = {b"\0\1IM": "<", b"\1\0MI": ">"}  # by the header's last four bytes

@@ -15,8 +15,8 @@ from isal import igzip
 from numpy.typing import DTypeLike, NDArray
 
 from ocgnn_scale.datasets.damage import reading
-from ocgnn_scale.graph.workers import in_threads
-from ocgnn_scale.limits import MAX_FEATURES
+from ocgnn_scale.system.limits import MAX_FEATURES
+from ocgnn_scale.system.threads import in_threads
 
 _BLOCK = 2 << 20  # bytes of text, so that a block is still in the cache when it is parsed
 _LONGEST_LINE = 32 * MAX_FEATURES

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.files import write_json
 from ocgnn_scale.recipes import Recipe, Schema, new_recipe
 from ocgnn_scale.settings import Settings
-from ocgnn_scale.tensorfile import check_version, checksum, read_tensors, write_tensors
+from ocgnn_scale.storage.tensorfile import check_version, checksum, read_tensors, write_tensors
+from ocgnn_scale.system.files import write_json
 
 FORMAT_VERSION = 1
 MODEL, CONFIG, METRICS = "model.safetensors", "config.json", "metrics.json"

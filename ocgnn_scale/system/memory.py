@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.files import require_space
+from ocgnn_scale.system.files import require_space
 
 CHUNK_BYTES = 16 << 20
 """How much of an array a chunked pass handles at a time."""

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
+from ocgnn_scale.gnn.sampling import Batch
+from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.kernels import Neighbors
-from ocgnn_scale.sampling import Batch
-from ocgnn_scale.training.step import Step
 
 _EAGER_STEPS = 3  # these compile the kernels and make cuBLAS's workspace, which a capture cannot do
 _BATCHES_AHEAD = 2  # of the GPU; each holds pinned memory until it has been copied

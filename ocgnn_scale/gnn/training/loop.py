@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ocgnn_scale import progress
 from ocgnn_scale.errors import Interrupted
+from ocgnn_scale.gnn.training.history import History
+from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.training.history import History
-from ocgnn_scale.training.step import Step
 
 EpochCallback = Callable[[dict[str, float]], object]
 

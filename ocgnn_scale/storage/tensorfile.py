@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.files import atomic
+from ocgnn_scale.system.files import atomic
 
 Sections = dict[str, dict[str, Tensor]]
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.ranks import Ranks
-from ocgnn_scale.tensorfile import Sections, check_version, read_tensors, write_tensors
+from ocgnn_scale.storage.tensorfile import Sections, check_version, read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 
@@ -27,11 +27,11 @@ class Checkpoint:
 
     def save(self, **sections: dict[str, Tensor]) -> None:
         header = json.dumps({"format_version": FORMAT_VERSION, "job": self.job})
-        self.ranks.by_first(lambda: write_tensors(self.path, sections, header))
+        self.ranks.on_rank_zero(lambda: write_tensors(self.path, sections, header))
 
     def load(self) -> Sections:
         """What was saved, or nothing where there is no file."""
-        return self.ranks.by_first(self._read)
+        return self.ranks.on_rank_zero(self._read)
 
     def _read(self) -> Sections:
         if not self.path.exists():

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
-from ocgnn_scale import memory
 from ocgnn_scale.datasets.damage import reading
-from ocgnn_scale.datasets.named import from_named
+from ocgnn_scale.datasets.formats.named import from_named
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.system import memory
 
 _CLASSES = ("data.Data", "data.DataEdgeAttr", "data.DataTensorAttr", "storage.GlobalStorage")
 _STAND_INS = [(type(name, (), {}), f"torch_geometric.data.{name}") for name in _CLASSES]

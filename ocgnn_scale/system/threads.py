@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from ocgnn_scale.memory import cores
+from ocgnn_scale.system.memory import cores
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

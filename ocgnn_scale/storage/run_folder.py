@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from ocgnn_scale import files
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.modelfile import CONFIG, METRICS, MODEL
+from ocgnn_scale.storage.modelfile import CONFIG, METRICS, MODEL
+from ocgnn_scale.system import files
 
 CHECKPOINT, SCORES, REPORT = "checkpoint.safetensors", "scores.csv", "report.html"
 RESULTS = (METRICS, CONFIG, MODEL, SCORES, REPORT)

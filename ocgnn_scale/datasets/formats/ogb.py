@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.datasets import numeric_csv
 from ocgnn_scale.datasets.damage import DamagedError, reading
-from ocgnn_scale.datasets.named import SPLITS
-from ocgnn_scale.datasets.npz import Archive
+from ocgnn_scale.datasets.formats import numeric_csv
+from ocgnn_scale.datasets.formats.named import SPLITS
+from ocgnn_scale.datasets.formats.npz import Archive
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import as_labels, from_arrays
 from ocgnn_scale.graph.build import RawGraph

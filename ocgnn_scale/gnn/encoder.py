@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from ocgnn_scale import kernels
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.gnn.sampling.blocks import Batch, in_place
+from ocgnn_scale.gnn.stages import Attention, Convolution, Linear, Stage
 from ocgnn_scale.kernels import Neighbors
-from ocgnn_scale.models.stages import Attention, Convolution, Linear, Stage
-from ocgnn_scale.sampling.blocks import Batch, in_place
 from ocgnn_scale.settings import Settings
 
 

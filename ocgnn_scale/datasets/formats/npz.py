@@ -10,12 +10,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale import memory
 from ocgnn_scale.datasets.damage import reading
-from ocgnn_scale.datasets.named import checked_csr, from_named
+from ocgnn_scale.datasets.formats.named import checked_csr, from_named
 from ocgnn_scale.graph.arrays import StreamedArray
 from ocgnn_scale.graph.build import RawGraph
 from ocgnn_scale.graph.store import read_header
+from ocgnn_scale.system import memory
 
 
 def read(path: Path) -> RawGraph:

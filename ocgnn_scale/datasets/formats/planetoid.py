@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.datasets.damage import reading
-from ocgnn_scale.datasets.named import checked_csr
+from ocgnn_scale.datasets.formats.named import checked_csr
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import from_arrays
 from ocgnn_scale.graph.build import RawGraph

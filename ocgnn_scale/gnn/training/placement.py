@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels, progress
+from ocgnn_scale.gnn.sampling import BlockSampler, Seeds
+from ocgnn_scale.gnn.training.adamw import AdamW
+from ocgnn_scale.gnn.training.gpu_steps import ReplayedStep, StreamedStep
+from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.kernels import Neighbors, backends
 from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import CPU, Ranks
-from ocgnn_scale.sampling import BlockSampler, Seeds
 from ocgnn_scale.settings import Settings
-from ocgnn_scale.training.adamw import AdamW
-from ocgnn_scale.training.gpu_steps import ReplayedStep, StreamedStep
-from ocgnn_scale.training.step import Step
 
 _USABLE = 0.75  # of the GPU's free memory; the rest is for a batch's rows and their gradients
 

@@ -1,0 +1,1 @@
+"""From the values of the base detectors to scores, flags and explanations."""

@@ -1,0 +1,1 @@
+"""The network: sampling, encoders, losses, the streaming quantile, training and exact inference."""

@@ -1,0 +1,7 @@
+"""Mini-batches: which seeds a step takes, and the blocks of neighbours around them."""
+
+from ocgnn_scale.gnn.sampling.blocks import Batch, BlockSampler
+from ocgnn_scale.gnn.sampling.loader import NeighborLoader
+from ocgnn_scale.gnn.sampling.seeds import Seeds, ShuffledSeeds
+
+__all__ = ["Batch", "BlockSampler", "NeighborLoader", "Seeds", "ShuffledSeeds"]

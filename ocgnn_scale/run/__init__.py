@@ -1,1 +1,0 @@
-"""A training run as the command makes it: its folder, its metrics and its report."""
