@@ -1,13 +1,11 @@
 """From a graph to a fitted recipe and its scores."""
 
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,11 +23,11 @@ from ocgnn_scale.recipes import Columns, Recipe, Schema, new_recipe
 from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.storage.digest import data_digest
 from ocgnn_scale.storage.tensorfile import Sections
 from ocgnn_scale.system import memory
 
 _FIRST_HOP_BYTES = 1 << 30  # fixed, so that a run's result never depends on the machine's memory
-_PIECE = 16 << 20  # bytes
 
 
 class Stopwatch(dict[str, float]):
@@ -76,7 +74,7 @@ def fit(
         checkpoint, saved = None, Sections()
         if checkpoint_path is not None:
             job = recipe.settings.values(runtime=False) | {
-                "data": ranks.on_rank_zero(lambda: _digest(seen, roles))
+                "data": ranks.on_rank_zero(lambda: data_digest(seen, roles))
             }
             del job["steps"], job["epochs"]  # no step depends on how many follow it
             checkpoint = Checkpoint(checkpoint_path, job, ranks)
@@ -166,15 +164,3 @@ def _check_batch(recipe: Recipe, data: Prepared, seeds: int) -> None:
             f"a batch can need {size / 2**30:,.1f} GiB, and there are {memory.capacity() / 2**30:,.1f}; "
             "lower batch_size, fanout or hidden"
         )
-
-
-def _digest(graph: Graph, roles: Roles) -> str:
-    """Tells a checkpoint's data from other data. Of an array past 1 GiB it reads evenly spaced pieces."""
-    sums = []
-    for array in (graph.indptr, graph.indices, graph.x, graph.weights, *vars(roles).values()):
-        content = np.ascontiguousarray([] if array is None else array).reshape(-1).view(np.uint8)
-        step, checksum = _PIECE * max(1, -(-len(content) // (1 << 30))), len(content) % 2**32
-        for first in range(0, len(content), step):
-            checksum = zlib.crc32(content[first : first + _PIECE].data, checksum)
-        sums.append(f"{checksum:x}")
-    return "-".join(sums)

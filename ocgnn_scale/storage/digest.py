@@ -1,0 +1,37 @@
+"""Short checksums of training data, which let `--resume` tell the data of a run from other data."""
+
+import zlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ocgnn_scale.datasets.protocol import Roles
+    from ocgnn_scale.graph import Graph
+
+_PIECE_BYTES = 16 << 20
+_FIRST_ROLES = ("normals", "validation", "anomalies", "labelled", "classes")
+
+
+def data_digest(graph: "Graph", roles: "Roles") -> str:
+    """A digest of all that training reads. Checkpoints hold it, so its value for given data never changes.
+
+    Roles that the first checkpoint format did not have count only where they hold something.
+    """
+    arrays = [graph.indptr, graph.indices, graph.x, graph.weights]
+    arrays += [getattr(roles, name) for name in _FIRST_ROLES]
+    further = [
+        f"{name}:{array_digest(nodes)}"
+        for name, nodes in sorted(vars(roles).items())
+        if name not in _FIRST_ROLES and nodes is not None and np.size(nodes)
+    ]
+    return "-".join([*map(array_digest, arrays), *further])
+
+
+def array_digest(array: Any) -> str:
+    """The CRC-32 of an array's bytes. Of an array past 1 GiB, it reads evenly spaced pieces."""
+    content = np.ascontiguousarray([] if array is None else array).reshape(-1).view(np.uint8)
+    step, checksum = _PIECE_BYTES * max(1, -(-len(content) // (1 << 30))), len(content) % 2**32
+    for first in range(0, len(content), step):
+        checksum = zlib.crc32(content[first : first + _PIECE_BYTES].data, checksum)
+    return f"{checksum:x}"
