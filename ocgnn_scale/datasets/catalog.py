@@ -114,7 +114,7 @@ def _find(name: str, data_dir: Path) -> _Source:
 
 
 def _reader(module: str) -> ModuleType:
-    return import_module(f"ocgnn_scale.datasets.{module}")
+    return import_module(f"ocgnn_scale.datasets.formats.{module}")
 
 
 def _synthetic(size: generated.Size, folder: Path) -> RawGraph:
