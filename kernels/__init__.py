@@ -9,8 +9,10 @@ from ocgnn_scale.kernels.backends import BackendError, resolve_backend, use_back
 from ocgnn_scale.kernels.buckets import histogram, running_quantile
 from ocgnn_scale.kernels.neighbors import Neighbors
 from ocgnn_scale.kernels.sampling import dropout, random_key, relabel, sample_neighbors
+from ocgnn_scale.kernels.triangles import HUB_DEGREE, shared_neighbors
 
 __all__ = [
+    "HUB_DEGREE",
     "BackendError",
     "Neighbors",
     "aggregate",
@@ -23,5 +25,6 @@ __all__ = [
     "resolve_backend",
     "running_quantile",
     "sample_neighbors",
+    "shared_neighbors",
     "use_backend",
 ]

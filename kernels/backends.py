@@ -100,8 +100,8 @@ def kernel(op: str, tensor: Tensor) -> Callable[..., Any]:
 
 
 def uses_reference(name: str, device: torch.device) -> bool:
-    """Whether any op is left to plain torch whose shapes, there, follow the data."""
-    ops = (op for op in parity.OPS if op != "running_quantile")
+    """Whether any op of a training step is left to plain torch whose shapes, there, follow the data."""
+    ops = (op for op in parity.OPS if op not in ("running_quantile", "shared_neighbors"))
     return any(_find(op, name, device) is getattr(reference, op) for op in ops)
 
 

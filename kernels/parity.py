@@ -11,9 +11,16 @@ from ocgnn_scale.kernels import reference
 from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce
 
 OPS = (
-    "sample_neighbors", "relabel", "aggregate", "aggregate_distance", "attend", "dropout", "histogram",
+    "sample_neighbors",
+    "relabel",
+    "aggregate",
+    "aggregate_distance",
+    "attend",
+    "dropout",
+    "histogram",
     "running_quantile",
-)  # fmt: skip
+    "shared_neighbors",
+)
 
 TOLERANCE = 2e-3
 """Of the quick check. It has room for a process that has allowed TF32; a wrong kernel is out by far more."""
@@ -89,6 +96,8 @@ def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Argument
     elif op == "running_quantile":
         old, new = (reference.histogram(random_values(300, seed=n).detach() * n, 0x7F80) for n in (9, 1))
         yield old.double(), new, 0.9, 100.0
+    elif op == "shared_neighbors":
+        yield graph, graph.select(nodes), graph.count < 9, 6
     elif op == "attend":
         for rows in (sampled, graph):
             yield random_values(40, 12, seed=1), rows, *(random_values(2, 6, seed=seed) for seed in (2, 3))

@@ -8,6 +8,8 @@ from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors
 # SplitMix64's constants, as int64: torch has no unsigned arithmetic, but wraps around in the same way.
 _GOLDEN, _FIRST, _SECOND = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
+_PAIRS = 1 << 17  # of a node and a partner, whose rows `shared_neighbors` holds in memory at once
+
 
 def sample_neighbors(
     graph: Neighbors, nodes: Tensor, fanout: int, key: Tensor, stream: int
@@ -113,6 +115,35 @@ def running_quantile(counts: Tensor, added: Tensor, q: float, horizon: float) ->
     remaining = (through[bucket] - places) / counts[bucket]  # the bucket's share above the place
     values = bucket_edge(bucket + 1).lerp(bucket_edge(bucket), remaining)
     return values[0].lerp(values[1], rank.frac()).float()
+
+
+def shared_neighbors(graph: Neighbors, rows: Neighbors, eligible: Tensor, limit: int) -> Tensor:
+    entry_row, places = rows.entries()
+    entry_node = rows.indices[places]
+    row, partner = partners(entry_row, entry_node, rows.num_rows, eligible, limit)
+    edges, counts = entry_row * graph.num_sources + entry_node, []
+    for some_rows, some_partners in zip(row.split(_PAIRS), partner.split(_PAIRS), strict=True):
+        pair, places = graph.select(some_partners).entries()
+        is_shared = torch.isin(some_rows[pair] * graph.num_sources + graph.indices[places], edges)
+        counts.append(pair[is_shared].bincount(minlength=len(some_rows)))
+    return mean_counts(row, torch.cat(counts), rows.num_rows)
+
+
+def partners(row: Tensor, node: Tensor, rows: int, eligible: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """Up to `limit` of each row's eligible entries (row, node): the middle ones of that many equal parts."""
+    is_eligible = eligible[node]
+    available = row[is_eligible].bincount(minlength=rows)
+    taken = available.clamp(max=limit)
+    row = torch.repeat_interleave(taken)
+    part = torch.arange(len(row), device=row.device) - (taken.cumsum(0) - taken)[row]
+    place = (available.cumsum(0) - available)[row] + (2 * part + 1) * available[row] // (2 * taken[row])
+    return row, node[is_eligible][place]
+
+
+def mean_counts(row: Tensor, counts: Tensor, rows: int) -> Tensor:
+    """float32 [rows]: the mean of each row's int64 `counts`, rounded once, and 0 where it has none."""
+    sums = counts.new_zeros(rows).index_add(0, row, counts)
+    return (sums.double() / row.bincount(minlength=rows).clamp(min=1)).float()
 
 
 def bucket_edge(bucket: Tensor) -> Tensor:

@@ -9,9 +9,17 @@ from ocgnn_scale.kernels.gpu.attention import attend
 from ocgnn_scale.kernels.gpu.counting import histogram, relabel
 from ocgnn_scale.kernels.gpu.distance import aggregate_distance
 from ocgnn_scale.kernels.gpu.sampling import dropout, sample_neighbors
+from ocgnn_scale.kernels.gpu.triangles import shared_neighbors
 from ocgnn_scale.kernels.reference import running_quantile  # its shapes are static as it is
 
 __all__ = [
-    "aggregate", "aggregate_distance", "attend", "dropout", "histogram", "relabel", "running_quantile",
+    "aggregate",
+    "aggregate_distance",
+    "attend",
+    "dropout",
+    "histogram",
+    "relabel",
+    "running_quantile",
     "sample_neighbors",
-]  # fmt: skip
+    "shared_neighbors",
+]

@@ -58,6 +58,8 @@ def launch_everything():
         gpu.sample_neighbors(rows, rows.own, fanout, key, 0)
     gpu.relabel(plain.own, plain.indices, slots)
     gpu.dropout(torch.ones(20, 256), plain.own, 0.75, key, 1)
+    whole = random_rows([3] * 20, 20)
+    gpu.shared_neighbors(whole, whole, whole.count > 0, 1)
     gpu.histogram(torch.ones(20), 0x7F80)
     differentiate(gpu.aggregate, plain, "mean", torch.float32, 100, 256, own=True)
     differentiate(gpu.aggregate_distance, plain, "mean", torch.float32, 256, 128, own=True)

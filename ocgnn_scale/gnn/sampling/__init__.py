@@ -3,5 +3,6 @@
 from ocgnn_scale.gnn.sampling.blocks import Batch, BlockSampler
 from ocgnn_scale.gnn.sampling.loader import NeighborLoader
 from ocgnn_scale.gnn.sampling.seeds import Seeds, ShuffledSeeds
+from ocgnn_scale.gnn.sampling.subgraph import Subgraph
 
-__all__ = ["Batch", "BlockSampler", "NeighborLoader", "Seeds", "ShuffledSeeds"]
+__all__ = ["Batch", "BlockSampler", "NeighborLoader", "Seeds", "ShuffledSeeds", "Subgraph"]

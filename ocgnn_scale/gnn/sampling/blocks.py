@@ -1,12 +1,13 @@
 """Sampling the neighbourhood of a batch, hop by hop from the seeds outward."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
+from ocgnn_scale.gnn.sampling.subgraph import Subgraph, merge_blocks
 from ocgnn_scale.kernels import Neighbors
 
 
@@ -17,16 +18,35 @@ class Batch(NamedTuple):
     rows of the block before it, and the rows of the last are the seeds.
     """
 
-    x: Tensor  # [sources, F]
+    x: Tensor  # [sources, F]: the features of the whole graph, in the graph's order
     blocks: list[Neighbors]
     nodes: list[Tensor]  # the node in each row of each block; -1 is padding
     key: Tensor  # int64 [1], for dropout
     sampled_edges: Tensor  # int64 scalar
     first_hop: Tensor | None = None  # like x: the first block's aggregate, where it was computed beforehand
+    y: Tensor | None = None  # the labels of the whole graph, where it has any
 
     @property
     def seeds(self) -> Tensor:
         return self.nodes[-1]
+
+    def subgraph(self) -> Subgraph:
+        """The batch as one graph, with the seeds first. Its `n_id` are rows of `x`."""
+        if self.first_hop is not None:
+            raise ValueError("a batch with a precomputed first hop lacks the edges of that hop")
+        return merge_blocks(self.blocks)
+
+    def to_pyg(self) -> Any:
+        """The `torch_geometric.data.Data` that PyG's `NeighborLoader` would yield, with the seeds first."""
+        from torch_geometric.data import Data
+
+        subgraph = self.subgraph()
+        return Data(
+            x=subgraph.gather(self.x).float(),
+            y=None if self.y is None else subgraph.gather(self.y, padding=-1).long(),
+            batch_size=subgraph.batch_size,
+            **subgraph._asdict(),
+        )
 
 
 class BlockSampler:

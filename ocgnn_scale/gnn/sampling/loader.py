@@ -43,6 +43,7 @@ class NeighborLoader:
         neighbors = adjacency(graph, normalization, self_loops).to(device)
         self._sampler = BlockSampler(neighbors, as_tensor(graph.x).to(device), fanout)
         self._seeds = ShuffledSeeds(nodes, batch_size, seed if shuffle else None)
+        self._y = None if graph.y is None else as_tensor(graph.y).to(device)
         self._seed, self._device = seed, device
         self.epoch = 0
 
@@ -55,4 +56,5 @@ class NeighborLoader:
 
     def _batch(self, step: int) -> Batch:
         key = torch.tensor([random_key(self._seed, step)], device=self._device)
-        return self._sampler(torch.from_numpy(self._seeds.at(step)).to(self._device), key)
+        seeds = torch.from_numpy(self._seeds.at(step)).to(self._device)
+        return self._sampler(seeds, key)._replace(y=self._y)
