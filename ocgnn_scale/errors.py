@@ -9,8 +9,12 @@ class TrainingError(RuntimeError):
     """Training diverged or collapsed."""
 
 
+class RankError(RuntimeError):
+    """Another process of a torchrun job has stopped, or never started."""
+
+
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped training, after a checkpoint was saved."""
+    """A signal stopped the work. If that was training, a checkpoint was saved first."""
 
     def __init__(self, message: str, signum: int) -> None:
         super().__init__(message)

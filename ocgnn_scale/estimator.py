@@ -20,7 +20,8 @@ from ocgnn_scale.scoring import layerwise
 from ocgnn_scale.scoring.explanation import Explanation, Names
 from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import SHARE, Settings, checked
-from ocgnn_scale.storage.modelfile import CONFIG, METRICS, MODEL, load_model, save_model
+from ocgnn_scale.storage.modelfile import load_model, save_model
+from ocgnn_scale.storage.run_folder import model_folder
 
 
 @dataclass(kw_only=True, eq=False)
@@ -108,14 +109,9 @@ class OCGNN(Settings):
         return self.model_.explain(data, self.model_.measure(data), positions, names)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model to a folder. It replaces an earlier saved model, but nothing else unless asked."""
-        folder = Path(path)
-        foreign = (folder / METRICS).exists() or (folder / CONFIG).exists() > (folder / MODEL).exists()
-        if foreign and not overwrite:
-            raise InputError(
-                f"{folder}: holds a finished run or another {CONFIG}; pass overwrite=True to replace it"
-            )
-        save_model(self._model(), folder)
+        """Write the model to a folder. It replaces a saved model, but a finished run's only if asked."""
+        with model_folder(path, overwrite) as folder:
+            save_model(self._model(), folder)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto", backend: str = "auto") -> Self:

@@ -207,12 +207,6 @@ def test_a_damaged_or_newer_model_is_refused_by_name(tmp_path, damage):
         OCGNN.load(tmp_path)
 
 
-def test_saving_does_not_replace_a_finished_run_unasked(tmp_path):
-    (tmp_path / "metrics.json").write_text("{}")
-    with pytest.raises(InputError, match="finished run"):
-        quick().fit(GRAPH).save(tmp_path)
-
-
 def test_a_run_that_spills_to_disk_gives_the_same_scores(monkeypatch):
     graph = load_dataset("synthetic:40000,200000,16")
     in_memory = quick(recipe="default").fit(graph).decision_scores_

@@ -11,7 +11,17 @@ import pytest
 import torch
 
 from ocgnn_scale import OCGNN
-from tests.commands import finish, free_port, read_metrics, read_scores, run_here, start, torchrun, wait_for
+from tests.commands import (
+    TORCHRUN,
+    finish,
+    free_port,
+    read_metrics,
+    read_scores,
+    run_here,
+    start,
+    torchrun,
+    wait_for,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
@@ -106,6 +116,81 @@ def test_a_killed_rank_ends_the_job_and_fewer_ranks_can_finish_it(tmp_path, caps
     found, expected = read_metrics(tmp_path / "ranks"), read_metrics(tmp_path / "alone")
     assert found["resumed_from_step"] > 0 and found["ranks"] == 1
     assert found["auroc"] == pytest.approx(expected["auroc"], abs=0.01)
+
+
+@pytest.fixture
+def agents():
+    started = []
+    yield started
+    for agent in started:
+        if agent.poll() is None:
+            agent.terminate()
+            agent.communicate()
+
+
+def start_two(agents, folder, *options, static, env):
+    """Two machines of one rank each, once they are training."""
+    port = free_port()
+    for node in range(2):
+        if static:
+            launch = torchrun(1, "--nnodes", 2, "--node-rank", node, *options, port=port)
+        else:
+            meeting = ["--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{port}", "--rdzv-id", "test"]
+            meeting += ["--local-addr", "127.0.0.1", "--rdzv-conf", f"is_host={int(node == 0)}"]
+            launch = [*TORCHRUN, "--nnodes", 2, *meeting, *options, "-m", "ocgnn_scale"]
+        agents.append(start(*launch, *LONG_JOB, "--recipe", "paper", "--out", folder, env=env))
+    assert wait_for((folder / "checkpoint.safetensors").exists, agents[0])
+
+
+@pytest.mark.parametrize("static", [False, True], ids=["c10d", "static"])
+def test_machines_that_restart_at_different_times_meet_again_and_resume(tmp_path, capsys, agents, static):
+    """Under c10d, the paused worker's agent restarts it without counting a failure, so the counts differ."""
+    start_two(agents, tmp_path / "ranks", "--max-restarts", 1, static=static, env={})
+    [paused], [killed] = sorted(map(workers, agents), key=lambda found: environment(found[0])["RANK"])
+    os.kill(paused, signal.SIGSTOP)
+    os.kill(killed, signal.SIGKILL)
+    if static:
+        assert wait_for(lambda: workers(agents[1]) not in ([], [killed]), agents[1])
+        os.kill(paused, signal.SIGCONT)
+    else:
+        assert wait_for(lambda: has_pending_signal(paused, signal.SIGTERM), agents[0])
+        os.kill(paused, signal.SIGKILL)  # as its agent would after 30 s
+    for agent in agents:
+        finish(agent, timeout=120)
+    run_here(capsys, *LONG_JOB, "--recipe", "paper", "--out", tmp_path / "alone")
+    found, expected = read_metrics(tmp_path / "ranks"), read_metrics(tmp_path / "alone")
+    assert 0 < found["resumed_from_step"] < found["steps"] == 400 and found["ranks"] == 2
+    assert found["auroc"] == pytest.approx(expected["auroc"], abs=0.01)
+
+
+def environment(pid):
+    entries = Path(f"/proc/{pid}/environ").read_text().split("\0")
+    return dict(entry.split("=", 1) for entry in entries if entry)
+
+
+def has_pending_signal(pid, signum):
+    pending = Path(f"/proc/{pid}/status").read_text().split("ShdPnd:")[1].split()[0]
+    return int(pending, 16) >> (signum - 1) & 1
+
+
+def test_a_machine_that_falls_silent_ends_the_job(tmp_path, agents):
+    """A paused process closes no socket, just like a machine that has lost power."""
+    start_two(agents, tmp_path, static=True, env={"OCGNN_RANK_TIMEOUT": "5"})
+    os.kill(silent := workers(agents[1])[0], signal.SIGSTOP)
+    try:
+        assert "rank 1 has not answered for 5 s" in finish(agents[0], status=1, timeout=60).err
+    finally:
+        os.kill(silent, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("--dataset absent.npz", "no such file or data set"), ("--dataset demo --device cuda:1", "on one GPU")],
+)
+def test_an_error_is_printed_once(tmp_path, flags, message):
+    failed = finish(start(*torchrun(2), "train", *flags.split(), cwd=tmp_path), status=1)
+    [line] = [line for line in failed.err.splitlines() if line.startswith("error")]
+    assert message in line and "ocgnn_scale/" not in failed.err  # torchrun prints a traceback of its own
 
 
 def test_added_ranks_do_not_copy_the_features(tmp_path):

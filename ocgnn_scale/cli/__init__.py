@@ -12,7 +12,8 @@ from ocgnn_scale.cli.explain import explain
 from ocgnn_scale.cli.prepare import prepare
 from ocgnn_scale.cli.score import embed, score
 from ocgnn_scale.cli.train import train
-from ocgnn_scale.errors import InputError, TrainingError
+from ocgnn_scale.errors import InputError, RankError, TrainingError
+from ocgnn_scale.system.signals import exit_on_signal
 
 app = typer.Typer(
     help="Find anomalous nodes in large graphs with a one-class graph neural network.",
@@ -30,21 +31,32 @@ def main() -> None:
     # Arrow's own allocator reserves a gibibyte at once, which counts against a ulimit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     rank = int(os.environ.get("RANK", 0))
+    has_peers = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in os.environ
     progress.show(rank == 0)
     try:
-        app(prog_name="ocgnn-scale")
+        with exit_on_signal():
+            # Standing alone, typer prints a wrong flag's error itself, which every rank would do.
+            sys.exit(app(prog_name="ocgnn-scale", standalone_mode=not has_peers) or 0)
     except Exception as error:
         message = _one_line(error)
         if message is None:
             raise
-        print(f"error{f' on rank {rank}' if rank else ''}: {' '.join(message.splitlines())}", file=sys.stderr)
-        sys.exit(1)
+        line = f"error{f' on rank {rank}' if rank else ''}: {' '.join(message.splitlines())}"
+        if has_peers:
+            from ocgnn_scale.system.membership import print_once
+
+            print_once(line, None if isinstance(error, RankError) else message)
+        else:
+            print(line, file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))
 
 
 def _one_line(error: Exception) -> str | None:
     """None for a fault of the program, whose traceback is worth having."""
-    if isinstance(error, InputError | TrainingError):
+    if isinstance(error, InputError | TrainingError | RankError):
         return str(error)
+    if hasattr(error, "format_message"):  # a wrong flag; typer does not export the class
+        return str(error.format_message())
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if (

@@ -15,7 +15,7 @@ from ocgnn_scale.report.findings import MAP_NODES, TOP_NODES, Findings, Suspect
 from ocgnn_scale.report.page import write_report
 from ocgnn_scale.report.results import write_scores
 from ocgnn_scale.storage.modelfile import METRICS, save_model
-from ocgnn_scale.storage.run_folder import CHECKPOINT, REPORT, RESULTS, SCORES
+from ocgnn_scale.storage.run_folder import REPORT, SCORES
 from ocgnn_scale.system.files import write_json
 
 
@@ -26,8 +26,6 @@ def write_results(
     with clock.phase("write"):
         quality = _quality(found, protocol)
         findings = _findings(title, found, protocol, quality)
-        for name in RESULTS:  # never a mix of two runs' files; the checkpoint can make them all again
-            (folder / name).unlink(missing_ok=True)
         save_model(found.recipe, folder)
         write_scores(folder / SCORES, found.data.graph, found.columns)
         write_report(folder / REPORT, findings)
@@ -51,7 +49,6 @@ def write_results(
         "seconds": clock,
     }
     write_json(folder / METRICS, metrics)
-    (folder / CHECKPOINT).unlink(missing_ok=True)
     return metrics
 
 

@@ -37,10 +37,13 @@ class Model:
         from ocgnn_scale.datasets.tables import read_nodes
         from ocgnn_scale.estimator import OCGNN
         from ocgnn_scale.ranks import join_ranks
+        from ocgnn_scale.storage.ownership import refuse_foreign
 
         for path in (source.edges, source.features, self.nodes):
             if out and path and out.resolve() == path.resolve():
                 raise InputError(f"{out}: is one of the inputs; choose another --out")
+        if out:
+            refuse_foreign(out)
         detector = OCGNN.load(self.run, device=self.device, backend=self.backend)
         with join_ranks(self.device) as ranks:
             graph = source.load_shared(ranks, detector.directed, detector.encoding_)

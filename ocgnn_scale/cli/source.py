@@ -1,6 +1,5 @@
 """Where a command's graph comes from."""
 
-import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system.scratch import temporary_folder
 
 if TYPE_CHECKING:
     from ocgnn_scale.graph import Graph
@@ -94,7 +94,7 @@ class Source:
                 graph = self.load(directed, encoding)
                 if graph.store is not None:
                     return graph.store
-                store = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ocgnn-")), "graph")
+                store = cleanup.enter_context(temporary_folder()) / "graph"
                 save_store(graph, store)
                 return store
 

@@ -44,9 +44,14 @@ class Known:
                 lists[name] = read_nodes(path, graph)
         try:
             return choose_protocol(
-                graph, settings.objective, **lists, normal_class=self.normal_class,
-                label_column=source.label_number, reveal_labels=not self.hide_labels, seed=settings.seed,
-            )  # fmt: skip
+                graph,
+                settings.objective,
+                **lists,
+                normal_class=self.normal_class,
+                label_column=source.label_number,
+                reveal_labels=not self.hide_labels,
+                seed=settings.seed,
+            )
         except InputError as error:
             raise InputError(f"{source.name}: {error}") from None
 
@@ -62,38 +67,52 @@ def train(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, and score every node."""
-    from ocgnn_scale.ranks import join_ranks, restarts
-    from ocgnn_scale.storage.modelfile import METRICS
-    from ocgnn_scale.storage.run_folder import CHECKPOINT, claimed, default_folder, is_finished
+    from ocgnn_scale.ranks import join_ranks
+    from ocgnn_scale.storage.run_folder import CHECKPOINT, claimed, default_folder, read_metrics
 
     with join_ranks(settings.device) as ranks, ExitStack() as cleanup:
 
         def claim() -> tuple[Path, bool]:
             last = out or default_folder(source.name, reuse=True)
-            goes_on = resume or (restarts() > 0 and (last / CHECKPOINT).exists())
+            goes_on = resume or (ranks.restarted and (last / CHECKPOINT).exists())
             folder = last if out or goes_on or overwrite else default_folder(source.name, reuse=False)
             cleanup.enter_context(claimed(folder, goes_on, overwrite))
-            return folder, resume and not overwrite and is_finished(folder)
+            return folder, goes_on
 
-        folder, finished = ranks.on_rank_zero(claim)
-        if finished:
-            progress.say(f"The run in {folder} is already finished, so nothing is trained")
-        else:
-            _run(source, known, settings, folder, ranks)
+        folder, goes_on = ranks.on_rank_zero(claim)
+        _run(source, known, settings, folder, ranks, resume=goes_on, overwrite=overwrite)
         if ranks.rank == 0:
-            metrics = json.loads((folder / METRICS).read_bytes())
+            metrics = read_metrics(folder)
             print(json.dumps(metrics | {"out": str(folder)}) if as_json else _summary(metrics, folder))
 
 
-def _run(source: Source, known: Known, settings: Settings, folder: Path, ranks: "Ranks") -> None:
+def _run(
+    source: Source,
+    known: Known,
+    settings: Settings,
+    folder: Path,
+    ranks: "Ranks",
+    *,
+    resume: bool,
+    overwrite: bool,
+) -> None:
     from ocgnn_scale.cli.results import write_results
     from ocgnn_scale.fitting import Stopwatch, fit
-    from ocgnn_scale.storage.run_folder import CHECKPOINT
+    from ocgnn_scale.storage.digest import run_digest
+    from ocgnn_scale.storage.run_folder import CHECKPOINT, check_finished_job, finish_run, is_finished
 
     clock = Stopwatch()
     with clock.phase("load"):
         graph = source.load_shared(ranks, settings.directed)
         protocol = known.protocol(graph, source, settings)
+    job = settings.values(runtime=False) | {"data": ranks.on_rank_zero(lambda: run_digest(graph, protocol))}
+    if resume and not overwrite and ranks.on_rank_zero(lambda: is_finished(folder)):
+        ranks.on_rank_zero(lambda: check_finished_job(folder, job))
+        progress.say(f"The run in {folder} is already finished, so nothing is trained")
+        return
+    if not resume:  # only now, so that a mistake in the data costs no checkpoint
+        ranks.on_rank_zero(lambda: (folder / CHECKPOINT).unlink(missing_ok=True))
+
     direction = "directed" if graph.directed else "undirected"
     mode = "inductive: evaluation nodes are hidden" if settings.inductive else "transductive"
     progress.say(
@@ -105,13 +124,17 @@ def _run(source: Source, known: Known, settings: Settings, folder: Path, ranks: 
     try:
         found = fit(settings, graph, protocol, ranks=ranks, checkpoint_path=folder / CHECKPOINT, clock=clock)
     except Interrupted as stop:
-        progress.say(f"Training {stop} in {folder}; go on with --resume")
+        if (folder / CHECKPOINT).exists():
+            progress.say(f"Training {stop} in {folder}; go on with --resume")
         raise Exit(128 + stop.signum) from None
     except TrainingError:
         if ranks.rank == 0:  # there is nothing in it worth resuming
             (folder / CHECKPOINT).unlink(missing_ok=True)
         raise
-    ranks.on_rank_zero(lambda: write_results(folder, Path(source.name).name, found, protocol, clock))
+    title = Path(source.name).name
+    ranks.on_rank_zero(
+        lambda: finish_run(folder, job, lambda new: write_results(new, title, found, protocol, clock))
+    )
 
 
 def _summary(metrics: dict[str, Any], folder: Path) -> str:

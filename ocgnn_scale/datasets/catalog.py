@@ -74,8 +74,7 @@ def prepare_dataset(
 
 
 def _data_folder(chosen: Location | None) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return (cache / "ocgnn-scale" if chosen is None else Path(chosen)).expanduser()
+    return files.cache_folder() if chosen is None else Path(chosen).expanduser()
 
 
 def _open(store: Path, directed: bool) -> Graph:

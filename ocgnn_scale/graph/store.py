@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph import integrity
 from ocgnn_scale.graph.build import RawGraph, row_slices
 from ocgnn_scale.graph.graph import Graph, build_graph
 from ocgnn_scale.graph.precision import dtype_named, narrow
@@ -69,23 +70,24 @@ def build_store(
 
 
 def open_store(path: str | os.PathLike[str]) -> Graph:
-    """Map a store, read-only. Processes that open the same store share its memory."""
+    """Map a store, read-only, or refuse a damaged one. Processes that open one store share its memory."""
     path = Path(path)
     if not is_store(path):
         raise InputError(f"{path}: is not a store, as it has no {MANIFEST}; make one with `prepare`")
-    folder = os.open(path, os.O_RDONLY)  # all files come from this folder, even if it is being replaced
     try:
-        manifest = json.loads(_map(MANIFEST, folder).read())
-        if manifest["format"] != FORMAT:
-            raise ValueError(f"{MANIFEST} belongs to another program")
-        if manifest["version"] <= VERSION:
-            graph = _read_graph(manifest, folder)
-            object.__setattr__(graph, "store", path.resolve())
-            return graph
+        with _opened(path) as folder:  # all files come from this folder, even if it is being replaced
+            manifest = json.loads(_map(MANIFEST, folder).read())
+            if manifest["format"] != FORMAT:
+                raise ValueError(f"{MANIFEST} belongs to another program")
+            if manifest["version"] <= VERSION:
+                read = partial(_read_graph, manifest, folder)
+                graph = integrity.verify(manifest, _data_files(manifest), folder, read)
+                object.__setattr__(graph, "store", path.resolve())
+                return graph
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: the store is damaged ({error}); delete it and prepare it again") from None
-    finally:
-        os.close(folder)
+        raise InputError(
+            f"{path}: the store is damaged ({error}); copy it again, or delete it and prepare it again"
+        ) from None
     raise InputError(
         f"{path}: the store has format version {manifest['version']}, and this ocgnn-scale reads up to "
         f"{VERSION}; upgrade ocgnn-scale, or prepare the store again"
@@ -129,10 +131,22 @@ def _replacing(path: Path) -> Iterator[Path]:
 def _our_files(path: Path) -> set[str]:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
-        names = {MANIFEST, _IDS, *(f"{name}.npy" for name in manifest["arrays"])}
-        return names if manifest["format"] == FORMAT else set()
+        return {MANIFEST, *_data_files(manifest)} if manifest["format"] == FORMAT else set()
     except (OSError, ValueError, KeyError, TypeError):
         return set()
+
+
+def _data_files(manifest: dict[str, Any]) -> list[str]:
+    return [f"{name}.npy" for name in manifest["arrays"]] + ([_IDS] if manifest["ids"] else [])
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _arrays(graph: Graph) -> dict[str, NDArray[Any]]:
@@ -156,6 +170,8 @@ def _write_graph(graph: Graph, folder: Path) -> None:
     manifest = {"format": FORMAT, "version": VERSION, "arrays": list(arrays), "splits": list(graph.splits)}
     manifest |= {"ids": graph.ids is not None, "directed": bool(graph.directed), "encoding": graph.encoding}
     manifest |= {name: getattr(graph, name) for name in _TEXTS}
+    with _opened(folder) as descriptor:
+        manifest = integrity.seal(manifest, _data_files(manifest), descriptor)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
@@ -178,7 +194,9 @@ def _collect(
     return _map_array(str(file), None)
 
 
-def _read_graph(manifest: dict[str, Any], folder: int) -> Graph:
+def _read_graph(manifest: dict[str, Any], folder: int, trusted: bool) -> Graph:
+    """A trusted store was checked when it was written, so its edges and ids are not read again."""
+
     def array(name: str) -> NDArray[Any]:
         return _map_array(f"{name}.npy", folder)
 
@@ -189,9 +207,11 @@ def _read_graph(manifest: dict[str, Any], folder: int) -> Graph:
 
         try:
             fields["ids"] = pa.ipc.open_file(pa.py_buffer(_map(_IDS, folder))).get_batch(0)["id"]
-            fields["ids"].validate(full=True)
+            fields["ids"].validate(full=not trusted)
         except (pa.ArrowException, OSError):
             raise ValueError(f"{_IDS} cannot be read") from None
+    if trusted:
+        fields["_checked"] = (fields["indptr"], fields["indices"])
     splits = {name: array(f"split-{number}") for number, name in enumerate(manifest["splits"])}
     return Graph(**fields, splits=splits, directed=manifest["directed"], encoding=manifest["encoding"])
 
@@ -200,7 +220,7 @@ def _map(name: str, folder: int | None) -> mmap.mmap:
     with open(name, "rb", opener=partial(os.open, dir_fd=folder)) as file:
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     # A miss on a huge page reads megabytes for one row, which pays only if the file then stays in memory.
-    if len(pages) < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4:
+    if len(pages) < memory.physical() * 3 // 4:
         memory.prefer_huge_pages(pages)
     return pages
 

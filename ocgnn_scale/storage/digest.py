@@ -1,12 +1,12 @@
 """Short checksums of training data, which let `--resume` tell the data of a run from other data."""
 
-import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from isal import isal_zlib
 
 if TYPE_CHECKING:
-    from ocgnn_scale.datasets.protocol import Roles
+    from ocgnn_scale.datasets.protocol import Protocol, Roles
     from ocgnn_scale.graph import Graph
 
 _PIECE_BYTES = 16 << 20
@@ -28,10 +28,21 @@ def data_digest(graph: "Graph", roles: "Roles") -> str:
     return "-".join([*map(array_digest, arrays), *further])
 
 
+def run_digest(graph: "Graph", protocol: "Protocol") -> str:
+    """A digest of all that a run's results depend on, which includes the ids and the evaluation labels."""
+    arrays = [protocol.test, protocol.truth, protocol.validation]
+    if graph.ids is not None:
+        ids = graph.ids.cast("large_string")
+        _, offsets, text = ids.buffers()
+        bounds = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+        arrays += [np.diff(bounds), np.frombuffer(text, np.uint8)[bounds[0] : bounds[-1]]]
+    return "-".join([data_digest(graph, protocol.roles), *map(array_digest, arrays)])
+
+
 def array_digest(array: Any) -> str:
     """The CRC-32 of an array's bytes. Of an array past 1 GiB, it reads evenly spaced pieces."""
     content = np.ascontiguousarray([] if array is None else array).reshape(-1).view(np.uint8)
     step, checksum = _PIECE_BYTES * max(1, -(-len(content) // (1 << 30))), len(content) % 2**32
     for first in range(0, len(content), step):
-        checksum = zlib.crc32(content[first : first + _PIECE_BYTES].data, checksum)
+        checksum = isal_zlib.crc32(content[first : first + _PIECE_BYTES].data, checksum)
     return f"{checksum:x}"

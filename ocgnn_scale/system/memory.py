@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.system.files import require_space
+from ocgnn_scale.system.scratch import naming_tmpdir
 
 CHUNK_BYTES = 16 << 20
 """How much of an array a chunked pass handles at a time."""
@@ -27,8 +28,12 @@ _held: dict[int, int] = {}  # bytes of each live array that `allocate` put in me
 def capacity() -> int:
     """Bytes that this process may use: the machine's memory, or a lower `ulimit` or container's limit."""
     caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
-    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([machine, *_group_limits(), *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+    return min([physical(), *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+
+
+def physical() -> int:
+    """Bytes of real memory, file cache included: the machine's, or a container's lower limit."""
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_group_limits()])
 
 
 @cache
@@ -75,10 +80,11 @@ def allocate(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 def reserve(file: IO[bytes], size: int) -> None:
     """Give a temporary file its blocks now: a write to a mapping on a full disk would kill the process."""
-    require_space(Path(tempfile.gettempdir()), size)
-    file.truncate(size)
-    if hasattr(os, "posix_fallocate"):  # macOS has none
-        os.posix_fallocate(file.fileno(), 0, size)
+    require_space(Path(tempfile.gettempdir()), size, "point TMPDIR at a larger disk")
+    with naming_tmpdir():
+        file.truncate(size)
+        if hasattr(os, "posix_fallocate"):  # macOS has none
+            os.posix_fallocate(file.fileno(), 0, size)
 
 
 def map_file(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -97,7 +97,7 @@ def test_a_finished_run_is_never_overwritten_unasked(run, tmp_path):
     assert run(*QUICK, "--seed", 1).status == 0 and listing(tmp_path / "runs") == ["demo", "demo-2"]
     again = [*QUICK, "--seed", 2, "--out", "runs/demo"]
     assert "already holds a finished run" in run(*again).err
-    assert run(*again, "--resume").status == 0
+    assert "made with seed 0, not 2" in run(*again, "--resume").err
     assert run(*again, "--overwrite", "--lr", 1e9).status == 1
     assert scores.read_text() == first and listing(scores.parent) == RESULTS
     assert run(*again, "--overwrite").status == 0 and scores.read_text() != first

@@ -12,6 +12,7 @@ import pytest
 
 from ocgnn_scale import Graph, InputError, load_dataset
 from ocgnn_scale.graph import neighborhood, open_store, save_store
+from ocgnn_scale.graph.store import _map_array
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "store-v1"
 FIELDS = [field.name for field in fields(Graph) if field.name not in ("store", "_checked")]
@@ -60,8 +61,9 @@ def test_every_field_survives_a_store(tmp_path):
     assert leftovers(tmp_path) == ["store"]
 
 
-def test_a_store_of_version_1_opens():
-    assert_same(open_store(FIXTURE), full_graph())
+@pytest.mark.parametrize("name", ["store-v1", "store-v1-checksums"])
+def test_a_committed_store_opens(name):
+    assert_same(open_store(FIXTURE.with_name(name)), full_graph())
 
 
 def test_only_the_opened_graph_names_its_store():
@@ -135,9 +137,10 @@ def test_a_stored_neighbour_out_of_bounds_is_reported(tmp_path):
 
 def test_a_feature_row_past_element_two_to_the_31_is_read(tmp_path):
     nodes, width = 2**15 + 2, 2**16
-    save_store(Graph.from_edges([[0], [nodes - 1]]), store := tmp_path / "store")
-    np.lib.format.open_memmap(store / "x.npy", "w+", np.float16, (nodes, width))[-1, -1] = 5  # a sparse file
-    ball, inside, _ = neighborhood(open_store(store), [nodes - 1], 1)
+    graph, file = Graph.from_edges([[0], [nodes - 1]]), tmp_path / "x.npy"
+    np.lib.format.open_memmap(file, "w+", np.float16, (nodes, width))[-1, -1] = 5  # a sparse file
+    graph = replace(graph, x=_map_array(str(file), None))  # as a store maps it, but without 4 GiB of checksum
+    ball, inside, _ = neighborhood(graph, [nodes - 1], 1)
     assert ball.rows(inside)[0, -1] == ball.x.sum() == 5
 
 

@@ -93,7 +93,7 @@ def test_a_full_disk_is_one_line_and_the_run_can_be_finished_later(tmp_path, cap
     arguments, flush = ["train", "--dataset", "demo", "--steps", 20, "--out", tmp_path], os.fsync
 
     def fill_up(descriptor):
-        if any(tmp_path.glob(f".partial-*-{name}")):
+        if any(tmp_path.rglob(f".partial-*-{name}")):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         flush(descriptor)
 

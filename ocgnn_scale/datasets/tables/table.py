@@ -6,7 +6,6 @@ are called c0, c1, …, and values are passed as parameters.
 
 import io
 import os
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from ocgnn_scale.datasets.tables import text
 from ocgnn_scale.datasets.tables.names import key
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.system import memory
+from ocgnn_scale.system import memory, scratch
 from ocgnn_scale.system.limits import MAX_LINE_BYTES
 
 if TYPE_CHECKING:
@@ -208,7 +207,7 @@ class Workspace:
 def workspace() -> Iterator[Workspace]:
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="ocgnn-tables-") as folder:
+    with scratch.temporary_folder() as folder:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -219,7 +218,7 @@ def workspace() -> Iterator[Workspace]:
         try:
             with duckdb.connect(config=config) as db:
                 db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-                yield Workspace(db, Path(folder))
+                yield Workspace(db, folder)
         except duckdb.OutOfMemoryException:
             raise InputError(
                 "the tables need more memory or scratch disk than there is; "

@@ -1,13 +1,14 @@
 """AdamW over one flat buffer.
 
-One buffer makes one all-reduce and one fused update a step. It also keeps `torch.optim` out, whose first
-use imports the compiler and adds a second or more to every run.
+One buffer makes one all-reduce and one fused update a step. It calls torch's functional AdamW, because the
+first use of an optimiser class imports the compiler, which adds a second or more to every run.
 """
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from ocgnn_scale.ranks import Ranks
 
@@ -32,9 +33,19 @@ class AdamW(nn.Module):
         """Take a step on the sum of the ranks' losses."""
         gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
         gradient = ranks.sum(torch.cat([part.reshape(-1) for part in gradients]))
-        self.steps.add_(1)
-        torch._fused_adamw_(
-            [self._flat], [gradient], [self.mean], [self.variance], [], [self.steps],
-            lr=self._lr, beta1=0.9, beta2=0.999, weight_decay=self._weight_decay, eps=1e-8,
-            amsgrad=False, maximize=False,
-        )  # fmt: skip
+        adamw(
+            [self._flat],
+            [gradient],
+            [self.mean],
+            [self.variance],
+            [],
+            [self.steps],
+            fused=True,
+            lr=self._lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )

@@ -1,9 +1,7 @@
 """The training loop."""
 
-import signal
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
@@ -13,6 +11,7 @@ from ocgnn_scale.errors import Interrupted
 from ocgnn_scale.gnn.training.history import History
 from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.ranks import Ranks
+from ocgnn_scale.system.signals import deferred_signals
 
 EpochCallback = Callable[[dict[str, float]], object]
 
@@ -64,16 +63,9 @@ def _epoch_metrics(history: History, per_epoch: int) -> dict[str, float]:
 
 @contextmanager
 def _signals(wanted: bool) -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM instead of dying of them. Only the main thread can."""
-    caught: list[int] = []
-    kinds = [signal.SIGINT, signal.SIGTERM] * (
-        wanted and threading.current_thread() is threading.main_thread()
-    )
-    previous = {kind: signal.signal(kind, lambda signum, _: caught.append(signum)) for kind in kinds}
-    try:
+    """Collect signals instead of dying of them."""
+    with ExitStack() as restore:
+        caught = restore.enter_context(deferred_signals()) if wanted else []
         yield caught
-    finally:
-        for kind, handler in previous.items():
-            signal.signal(kind, handler)
     if caught:  # it came during the last save
         raise Interrupted("stopped after training, and saved", caught[0])
