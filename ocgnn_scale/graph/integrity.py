@@ -15,11 +15,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
 
 from ocgnn_scale import progress
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system import files, memory
+from ocgnn_scale.system.checksum import crc32
 
 _ALWAYS_READ_BYTES = 32 << 20  # reading this much takes milliseconds
 _BLOCK_BYTES = 1 << 20
@@ -93,7 +93,7 @@ def _file_checksum(name: str, folder: int, advance: Callable[[int], None] = lamb
     checksum = 0
     with open(name, "rb", buffering=0, opener=partial(os.open, dir_fd=folder)) as file:
         while block := file.read(_BLOCK_BYTES):
-            checksum = isal_zlib.crc32(block, checksum)
+            checksum = crc32(block, checksum)
             advance(len(block))
     return checksum
 

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from isal import isal_zlib
+
+from ocgnn_scale.system.checksum import crc32
 
 if TYPE_CHECKING:
     from ocgnn_scale.datasets.protocol import Protocol, Roles
@@ -44,5 +45,5 @@ def array_digest(array: Any) -> str:
     content = np.ascontiguousarray([] if array is None else array).reshape(-1).view(np.uint8)
     step, checksum = _PIECE_BYTES * max(1, -(-len(content) // (1 << 30))), len(content) % 2**32
     for first in range(0, len(content), step):
-        checksum = isal_zlib.crc32(content[first : first + _PIECE_BYTES].data, checksum)
+        checksum = crc32(content[first : first + _PIECE_BYTES].data, checksum)
     return f"{checksum:x}"

@@ -129,7 +129,7 @@ class Membership:
 
     def _read(self, name: str) -> list[bytes]:
         keys = [f"{name}/{rank}" for rank in range(self._size)]
-        return list(self._store.multi_get(keys))  # type: ignore[attr-defined]
+        return list(self._store.multi_get(keys))
 
 
 def print_once(line: str, error: str | None) -> None:
