@@ -9,6 +9,7 @@ new fingerprint is kept in the user's cache. Opening a store never writes to it.
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -19,7 +20,6 @@ import numpy as np
 from ocgnn_scale import progress
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system import files, memory
-from ocgnn_scale.system.checksum import crc32
 
 _ALWAYS_READ_BYTES = 32 << 20  # reading this much takes milliseconds
 _BLOCK_BYTES = 1 << 20
@@ -93,7 +93,7 @@ def _file_checksum(name: str, folder: int, advance: Callable[[int], None] = lamb
     checksum = 0
     with open(name, "rb", buffering=0, opener=partial(os.open, dir_fd=folder)) as file:
         while block := file.read(_BLOCK_BYTES):
-            checksum = crc32(block, checksum)
+            checksum = zlib.crc32(block, checksum)
             advance(len(block))
     return checksum
 

@@ -1,10 +1,9 @@
 """Short checksums of training data, which let `--resume` tell the data of a run from other data."""
 
+import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-
-from ocgnn_scale.system.checksum import crc32
 
 if TYPE_CHECKING:
     from ocgnn_scale.datasets.protocol import Protocol, Roles
@@ -45,5 +44,5 @@ def array_digest(array: Any) -> str:
     content = np.ascontiguousarray([] if array is None else array).reshape(-1).view(np.uint8)
     step, checksum = _PIECE_BYTES * max(1, -(-len(content) // (1 << 30))), len(content) % 2**32
     for first in range(0, len(content), step):
-        checksum = crc32(content[first : first + _PIECE_BYTES].data, checksum)
+        checksum = zlib.crc32(content[first : first + _PIECE_BYTES].data, checksum)
     return f"{checksum:x}"
