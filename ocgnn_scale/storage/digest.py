@@ -1,5 +1,6 @@
-"""Short checksums of training data, which let `--resume` tell the data of a run from other data."""
+"""How `--resume` tells a run from others: by its settings, and by short checksums of its data."""
 
+import json
 import zlib
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,20 @@ if TYPE_CHECKING:
     from ocgnn_scale.datasets.protocol import Protocol, Roles
     from ocgnn_scale.graph import Graph
 
+Job = dict[str, Any]
+"""What a run was asked to do: its settings, and under "data" a digest of its input."""
+
 _PIECE_BYTES = 16 << 20
 _FIRST_ROLES = ("normals", "validation", "anomalies", "labelled", "classes")
+
+
+def job_difference(saved: Job, job: Job) -> str | None:
+    """How a saved job differs from this one, in words. A setting that it does not know is no difference."""
+    for name, value in json.loads(json.dumps(job)).items():
+        if saved.get(name, value) != value:
+            before, now = ("unset" if part is None else part for part in (saved[name], value))
+            return "other data" if name == "data" else f"{name} {before}, not {now}"
+    return None
 
 
 def data_digest(graph: "Graph", roles: "Roles") -> str:

@@ -15,15 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.storage.digest import Job, job_difference
 from ocgnn_scale.storage.modelfile import CONFIG, METRICS, MODEL
 from ocgnn_scale.storage.ownership import refuse_foreign
 from ocgnn_scale.system import files, scratch
 
 CHECKPOINT, SCORES, REPORT = "checkpoint.safetensors", "scores.csv", "report.html"
 RESULTS = (METRICS, CONFIG, MODEL, SCORES, REPORT)
-
-Job = dict[str, Any]
-"""What a run was asked to do: its settings, and under "data" a digest of its input."""
 
 
 def default_folder(data_name: str, reuse: bool) -> Path:
@@ -85,15 +83,6 @@ def check_finished_job(folder: Path, job: Job) -> None:
         )
     if cause := job_difference(saved, job):
         raise InputError(f"{folder}: holds a finished run that was made with {cause}; {remedy}")
-
-
-def job_difference(saved: Job, job: Job) -> str | None:
-    """How a saved job differs from this one, in words. A setting that it does not know is no difference."""
-    for name, value in json.loads(json.dumps(job)).items():
-        if saved.get(name, value) != value:
-            before, now = ("unset" if part is None else part for part in (saved[name], value))
-            return "other data" if name == "data" else f"{name} {before}, not {now}"
-    return None
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:

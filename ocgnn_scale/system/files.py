@@ -80,12 +80,16 @@ def finish_replacement(folder: Path) -> None:
     work = folder / _REPLACEMENT
     if not work.exists():
         return
-    if (work / "current").exists():
-        for file in list((work / "current").iterdir()):
+    current = work / "current"
+    if current.is_dir() and not current.is_symlink():  # the file system has no links
+        for file in list(current.iterdir()):
             file.replace(folder / file.name)
     for path in list(folder.iterdir()):
-        if path.is_symlink() and path.readlink() == _link_target(path.name):  # it had no old content
-            path.unlink()
+        if path.is_symlink() and path.readlink() == _link_target(path.name):
+            if path.exists():
+                (current / path.name).replace(path)
+            else:
+                path.unlink()
     _flush(folder)
     shutil.rmtree(work)
 

@@ -64,6 +64,8 @@ def deferred_signals() -> Iterator[list[int]]:
 def exit_now(status: int) -> NoReturn:
     """End the process from any thread. Whatever was being written is safe, as it is under `kill -9`."""
     scratch.remove_all()
+    if os.isatty(2):
+        os.write(2, b"\x1b[?25h")  # a progress bar hides the cursor
     os._exit(status)
 
 

@@ -75,6 +75,18 @@ def test_a_kill_at_any_moment_leaves_all_old_files_or_all_new_ones(folder, tmp_p
     assert outcomes == sorted(outcomes) and set(outcomes) == {0, 1}
 
 
+def test_a_file_that_the_user_wrote_after_a_kill_is_kept(folder, tmp_path):
+    def copy():
+        if (folder / "c").is_symlink() and not (tmp_path / "killed").exists():
+            shutil.copytree(folder, tmp_path / "killed", symlinks=True)
+
+    replace_files(folder, copy)
+    (tmp_path / "killed" / "a").unlink()
+    (tmp_path / "killed" / "a").write_text("mine")
+    files.finish_replacement(tmp_path / "killed")
+    assert visible(tmp_path / "killed") == OLD | {"a": "mine"}
+
+
 def test_a_disk_that_fills_at_any_moment_leaves_all_old_files_or_all_new_ones(folder, tmp_path):
     outcomes = []
     for failing in range(100):

@@ -147,7 +147,7 @@ def test_four_kills_at_random_moments_leave_nothing_wrong(tmp_path, unbroken, se
         ("data/stores/.partial-*", 0.3),
         ("run/checkpoint*", 0.2),
         ("run/.partial-*", 0.2),
-        ("run/model*", 0.1),
+        ("run/.ocgnn-replacement", 0.2),
     ]
     for pattern, longest in phases:
         process = start(*COMMAND, *job(tmp_path))

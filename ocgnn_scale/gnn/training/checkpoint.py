@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.ranks import Ranks
+from ocgnn_scale.storage.digest import job_difference
 from ocgnn_scale.storage.tensorfile import Sections, check_version, read_tensors, write_tensors
 
 FORMAT_VERSION = 1
@@ -38,10 +39,6 @@ class Checkpoint:
             return {}
         sections, header = read_tensors(self.path)
         check_version(self.path, header, FORMAT_VERSION)
-        for name, value in json.loads(json.dumps(self.job)).items():
-            if (saved := header["job"].get(name, value)) != value:
-                cause = "other data" if name == "data" else f"{name} {saved}, not {value}"
-                raise InputError(
-                    f"{self.path}: was made with {cause}; resume with the same, or start a new run"
-                )
+        if cause := job_difference(header["job"], self.job):
+            raise InputError(f"{self.path}: was made with {cause}; resume with the same, or start a new run")
         return sections
