@@ -54,7 +54,7 @@ def assert_same_run(found, expected):
 def test_any_number_of_ranks_gives_one_result(tmp_path, capsys, ranks, recipe):
     job = [*JOB, "--recipe", recipe, "--json", "--out"]
     done = finish(start(*torchrun(ranks), *job, tmp_path / "ranks", "--data-dir", tmp_path / "data"))
-    assert json.loads(done.out)["ranks"] == ranks and done.err.count("Using rule 3") == 1
+    assert json.loads(done.out)["ranks"] == ranks and done.err.count("nodes are for training") == 1
     run_here(capsys, *job, tmp_path / "alone")
     assert_same_run(tmp_path / "ranks", tmp_path / "alone")
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from ocgnn_scale.cli.flags import JsonFlag, expand_flags
+from ocgnn_scale.cli.known import Known
 from ocgnn_scale.cli.source import Source
-from ocgnn_scale.cli.train import Known
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.settings import Settings
 

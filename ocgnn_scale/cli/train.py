@@ -2,7 +2,6 @@
 
 import json
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,50 +9,13 @@ from typer import Exit, Option
 
 from ocgnn_scale import progress
 from ocgnn_scale.cli.flags import JsonFlag, expand_flags
+from ocgnn_scale.cli.known import Known
 from ocgnn_scale.cli.source import Source
-from ocgnn_scale.errors import InputError, Interrupted, TrainingError
+from ocgnn_scale.errors import Interrupted, TrainingError
 from ocgnn_scale.settings import Settings
 
 if TYPE_CHECKING:
-    from ocgnn_scale.datasets.protocol import Protocol
-    from ocgnn_scale.graph import Graph
     from ocgnn_scale.ranks import Ranks
-
-
-@dataclass(frozen=True)
-class Known:
-    """What the user knows about the nodes."""
-
-    normals: Annotated[Path | None, Option(help="A file of nodes known to be normal, one id a line.")] = None
-    anomalies: Annotated[Path | None, Option(help="A file of nodes known to be anomalous.")] = None
-    normal_class: Annotated[str | None, Option(help="The class that is normal. [default: the largest]")] = (
-        None
-    )
-    hide_labels: Annotated[bool, Option("--hide-labels", help="Use the labels for the metrics alone.")] = (
-        False
-    )
-
-    def protocol(self, graph: "Graph", source: Source, settings: Settings) -> "Protocol":
-        from ocgnn_scale.datasets.protocol import choose_protocol
-
-        lists = {}
-        for name in ("normals", "anomalies"):
-            if (path := getattr(self, name)) is not None:
-                from ocgnn_scale.datasets.tables import read_nodes
-
-                lists[name] = read_nodes(path, graph)
-        try:
-            return choose_protocol(
-                graph,
-                settings.objective,
-                **lists,
-                normal_class=self.normal_class,
-                label_column=source.label_number,
-                reveal_labels=not self.hide_labels,
-                seed=settings.seed,
-            )
-        except InputError as error:
-            raise InputError(f"{source.name}: {error}") from None
 
 
 @expand_flags
@@ -119,7 +81,7 @@ def _run(
         f"{source.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, "
         f"{graph.num_features:,} features"
     )
-    for line in (*graph.notes, f"Edges are {direction}, and training is {mode}", f"Using {protocol.rule}"):
+    for line in (*graph.notes, f"Edges are {direction}, and training is {mode}", *protocol.describe()):
         progress.say(line)
     try:
         found = fit(settings, graph, protocol, ranks=ranks, checkpoint_path=folder / CHECKPOINT, clock=clock)
@@ -142,11 +104,12 @@ def _summary(metrics: dict[str, Any], folder: Path) -> str:
     quality = ", ".join(
         f"{name} {metrics[key]:.3f}" for key, name in names.items() if metrics.get(key) is not None
     )
+    tested = "labelled nodes, each scored out of fold" if metrics.get("out_of_fold") else "test nodes"
     lines = [
-        f"Trained for {metrics['steps']:,} steps by {metrics['rule']}",
+        f"Trained for {metrics['steps']:,} steps",
         *metrics["notes"],
         metrics["threshold"] is not None and f"Flagged {metrics['flagged']:,} of {metrics['nodes']:,} nodes",
-        quality and f"On {metrics['test_nodes']:,} test nodes: {quality}",
+        quality and f"On {metrics['test_nodes']:,} {tested}: {quality}",
         f"Wrote {folder / 'scores.csv'} and {folder / 'report.html'}",
     ]
     return "\n".join(line for line in lines if line)

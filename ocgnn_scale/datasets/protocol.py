@@ -1,4 +1,4 @@
-"""The rules for who is normal, and for which nodes the metrics come from."""
+"""What training is told about the nodes, and which nodes the metrics come from."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,11 +8,16 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.nodes import locate
+from ocgnn_scale.settings import Settings
 
 Nodes = NDArray[np.int64]
 
+LABEL_USES = ("train", "evaluate")
+
 _REVEALED, _HELD_OUT = 0.15, 0.2
 _TRAIN, _VALIDATION = 0.6, 0.15
+_MOSTLY_NORMAL = "no node is known to be normal, so most are taken to be"
 
 
 def _none() -> Nodes:
@@ -28,9 +33,12 @@ class Roles:
     validation: Nodes = field(default_factory=_none)
     """Further known normals, never trained on."""
     anomalies: Nodes = field(default_factory=_none)
+    """Confirmed cases."""
     labelled: Nodes = field(default_factory=_none)
     """For `classify`: the training nodes, with their `classes`."""
     classes: Nodes = field(default_factory=_none)
+    dismissed: Nodes = field(default_factory=_none)
+    """Alerts that were found harmless. They are normal, but no sample of the normals."""
 
     def hold_out(self, seed: int) -> tuple[Nodes, Nodes]:
         """The normals to train on and those that set the threshold: the validation normals, else a fifth."""
@@ -45,12 +53,32 @@ class Roles:
         place = np.cumsum(kept) - 1
         named = {name: nodes for name, nodes in vars(self).items() if name != "classes" and nodes is not None}
         moved = {name: place[nodes[kept[nodes]]] for name, nodes in named.items()}
-        return Roles(**moved, classes=self.classes[kept[self.labelled]])
+        kind = _HeldOutElsewhere if len(self.validation) else type(self)
+        return kind(**moved, classes=self.classes[kept[self.labelled]])
+
+    @property
+    def known(self) -> Nodes:
+        """Every node of which training is told something."""
+        parts = [nodes for name, nodes in vars(self).items() if name != "classes" and nodes is not None]
+        return np.unique(np.concatenate(parts))
+
+    def counts(self) -> dict[str, int]:
+        """How many normals, held-out ones included, confirmed cases and dismissed alerts there are."""
+        normals = 0 if self.normals is None else len(self.normals) + len(self.validation)
+        return {"normals": normals, "anomalies": len(self.anomalies), "dismissed": len(self.dismissed)}
+
+
+class _HeldOutElsewhere(Roles):
+    """Roles in a part of a graph whose validation normals may lie outside it. No more are held out."""
+
+    def hold_out(self, seed: int) -> tuple[Nodes, Nodes]:
+        assert self.normals is not None
+        return self.normals, self.validation
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """The roles, the rule that gave them, and the nodes kept for evaluation."""
+    """The roles, a sentence on how they were chosen, and the nodes that the metrics come from."""
 
     rule: str
     roles: Roles
@@ -58,6 +86,10 @@ class Protocol:
     truth: NDArray[Any] = field(default_factory=_none)
     """Of the test nodes: 1 for an anomaly, else 0; for `classify`, the class."""
     validation: Nodes = field(default_factory=_none)
+    out_of_fold: bool = False
+    """Whether the test nodes are trained on, so that the metrics must come from out-of-fold scores."""
+    notes: tuple[str, ...] = ()
+    """Sentences on listed nodes that are not in the graph."""
 
     def visible(self, graph: Graph) -> NDArray[np.bool_]:
         """The nodes that inductive training sees: not the evaluation nodes, else not the data set's own."""
@@ -66,53 +98,116 @@ class Protocol:
             hidden = [graph.splits.get(name, _none()) for name in ("valid", "test")]
         kept = np.ones(graph.num_nodes, bool)
         kept[np.concatenate(hidden)] = False
-        for known in (self.roles.normals, self.roles.anomalies, self.roles.labelled):
-            kept[_none() if known is None else known] = True
+        kept[np.setdiff1d(self.roles.known, self.roles.validation)] = True
         if kept.all() or not kept.any():
             amount = "none" if kept.all() else "nothing else"
             raise InputError(f"inductive training hides the evaluation nodes, but this graph has {amount}")
         return kept
 
+    def describe(self) -> list[str]:
+        """What training is told, in sentences."""
+        names = ("known normal", "confirmed case", "dismissed alert")
+        counts = zip(self.roles.counts().values(), names, strict=True)
+        used = ", ".join(f"{count:,} {name}{'s' * (count > 1)}" for count, name in counts if count)
+        return [
+            f"{self.rule[0].upper()}{self.rule[1:]}.",
+            *[f"Training uses {used}."] * bool(used),
+            *self.notes,
+        ]
+
 
 def choose_protocol(
-    graph: Graph, objective: str = "one-class", *, normals: Any = None, anomalies: Any = None,
-    normal_class: int | str | None = None, label_column: int | None = None, reveal_labels: bool = True,
+    graph: Graph,
+    objective: str = "one-class",
+    *,
+    normals: Any = None,
+    anomalies: Any = None,
+    dismissed: Any = None,
+    label_use: str = "evaluate",
+    normal_class: int | str | None = None,
+    label_column: int | None = None,
+    reveal_labels: bool = True,
     seed: int = 0,
-) -> Protocol:  # fmt: skip
-    """Apply the first rule that fits. `normals` and `anomalies` are positions.
+) -> Protocol:
+    """Decide what training is told. `normals`, `anomalies` and `dismissed` are positions or masks.
 
-    Without `reveal_labels`, labels serve the metrics alone, and only `normals` can make a node known.
+    With `label_use="train"`, every label is trained on. With "evaluate", some normals are revealed, unless
+    `normals` are given, and the other labels are kept for the metrics. Without `reveal_labels`, all are.
     """
-    labels = _labels(graph, label_column)
+    if label_use not in LABEL_USES:
+        raise InputError(f"label_use is {label_use!r}, but must be {' or '.join(LABEL_USES)}")
+    labels, lists = _labels(graph, label_column), (normals, anomalies, dismissed)
     if objective != "one-class":
-        if not (normals is None and anomalies is None and normal_class is None):
-            raise InputError(f"the {objective} objective takes no normals, anomalies or normal class")
-        return (
-            _for_classes(graph, labels, seed)
-            if objective == "classify"
-            else Protocol("no labels used", Roles())
-        )
+        if any(given is not None for given in (*lists, normal_class)):
+            raise InputError(
+                f"the {objective} objective takes no normals, anomalies, dismissed alerts or normal class"
+            )
+        if objective == "classify":
+            return _for_classes(graph, labels, seed)
+        return Protocol("no labels are used", Roles())
+
+    normals, anomalies, dismissed = (
+        _none() if given is None else np.unique(locate(given, graph.num_nodes, None)) for given in lists
+    )
+    if lists[0] is not None and not len(normals):
+        raise InputError("there are no normal nodes; list at least one, or give no list at all")
+    if len(both := np.intersect1d(anomalies, normals)):
+        raise InputError(f"node {graph.names(both[:1])[0]} is given both as normal and as an anomaly")
     chosen = None if normal_class is None else _class_number(graph, labels, normal_class)
-    if normals is not None:
-        normals = np.unique(normals)
-        if not len(normals):
-            raise InputError("there are no normal nodes; list at least one, or give no list at all")
-        protocol = _evaluated(f"rule 1: {len(normals):,} nodes were given as normal", labels, normals, chosen)
+    if labels is not None and reveal_labels and label_use == "train":
+        protocol = _all_labels(graph, labels, chosen, normals, np.union1d(anomalies, dismissed))
+    elif len(normals):
+        protocol = _evaluated("the listed nodes are known to be normal", labels, normals, chosen)
     elif labels is None or not reveal_labels:
-        protocol = _evaluated("rule 4: all nodes are taken as mostly normal", labels, None, chosen)
-    elif chosen is None and labels.max() <= 1 and graph.class_names is None:
+        protocol = _evaluated(_MOSTLY_NORMAL, labels, None, chosen)
+    elif chosen is None and _is_binary(graph, labels):
         protocol = _reveal_normals(labels, seed)
     else:
         protocol = _one_class(graph, labels, _largest(labels) if chosen is None else chosen, seed)
-    return protocol if anomalies is None else _with_anomalies(graph, protocol, np.unique(anomalies), normals)
+    return _with_verdicts(graph, protocol, anomalies, dismissed)
+
+
+def default_label_use(graph: Graph, settings: Settings) -> str:
+    """The labels in a user's tables are trained on, and those of a benchmark graph are kept for the metrics.
+
+    Only the default recipe can learn from cases, and inductive training needs evaluation nodes to hide.
+    """
+    learns = graph.encoding is not None and settings.recipe == "default" and not settings.inductive
+    return "train" if learns else "evaluate"
+
+
+def _is_binary(graph: Graph, labels: NDArray[Any]) -> bool:
+    return bool(labels.max() <= 1) and graph.class_names is None
+
+
+def _all_labels(
+    graph: Graph, labels: NDArray[Any], normal: int | None, normals: Nodes, judged: Nodes
+) -> Protocol:
+    """A list counts as newer than the labels, so those of `normals` and `judged` nodes are not read."""
+    if normal is None:
+        normal = 0 if _is_binary(graph, labels) else _largest(labels)
+    labelled = np.setdiff1d(np.flatnonzero(labels >= 0), np.union1d(normals, judged))
+    normals = np.union1d(normals, labelled[labels[labelled] == normal])
+    rule = "every label is trained on"
+    if not _is_binary(graph, labels):
+        rule += f", with class {_class_name(graph, normal)} as normal and the others as confirmed cases"
+    if not len(normals):
+        rule += f"; {_MOSTLY_NORMAL}"
+    roles = Roles(normals if len(normals) else None, anomalies=labelled[labels[labelled] != normal])
+    return Protocol(rule, roles, out_of_fold=True)
 
 
 def _reveal_normals(labels: NDArray[Any], seed: int) -> Protocol:
     normals = np.flatnonzero(labels == 0)
     if not len(normals):
-        raise InputError("there are no normal nodes: every label is 1, which means anomalous")
+        raise InputError(
+            "there are no normal nodes: every label is 1, which means anomalous; "
+            "to train on those as confirmed cases, set --label-use to train"
+        )
     known, _ = _split(normals, _random(seed, 0), max(_REVEALED, 1 / len(normals)))
-    rule = f"rule 2: labels are 0/1, and {len(known):,} of the normal nodes ({_REVEALED:.0%}) are revealed"
+    rule = (
+        f"{_REVEALED:.0%} of the nodes labelled normal are revealed, and the other labels are for the metrics"
+    )
     return _evaluated(rule, labels, known, 0)
 
 
@@ -123,8 +218,8 @@ def _one_class(graph: Graph, labels: NDArray[Any], normal: int, seed: int) -> Pr
     wanted = max(len(others), len(validation) + len(test), 1)  # where others are too few, they are shared out
     outside_validation, outside_test, _ = _split(others, random, len(validation) / wanted, len(test) / wanted)
     test = np.union1d(test, outside_test)
-    name = normal if graph.class_names is None else graph.class_names[normal]
-    rule = f"rule 3: class {name} is normal; {len(train):,} of its {len(members):,} nodes are for training"
+    name = _class_name(graph, normal)
+    rule = f"class {name} is normal, and {len(train):,} of its {len(members):,} nodes are for training"
     roles = Roles(train, validation)
     return Protocol(rule, roles, test, labels[test] != normal, np.union1d(validation, outside_validation))
 
@@ -144,14 +239,19 @@ def _evaluated(rule: str, labels: NDArray[Any] | None, known: Nodes | None, norm
     return Protocol(rule, Roles(known), test, ~np.isin(labels[test], normal_classes))
 
 
-def _with_anomalies(graph: Graph, protocol: Protocol, anomalies: Nodes, given: Nodes | None) -> Protocol:
-    if given is not None and len(both := np.intersect1d(anomalies, given)):
-        raise InputError(f"node {graph.names(both[:1])[0]} is given both as normal and as an anomaly")
-    roles, kept = protocol.roles, ~np.isin(protocol.test, anomalies)
+def _with_verdicts(graph: Graph, protocol: Protocol, anomalies: Nodes, dismissed: Nodes) -> Protocol:
+    """Add the reviewed nodes. A dismissed one that is also a case or a known normal counts as that."""
+    roles = protocol.roles
+    anomalies = np.union1d(roles.anomalies, anomalies)
     normals = None if roles.normals is None else np.setdiff1d(roles.normals, anomalies)
     if len(anomalies) == graph.num_nodes or (normals is not None and not len(normals)):
         raise InputError("there are no normal nodes: all are given as anomalies")
     roles = Roles(normals, np.setdiff1d(roles.validation, anomalies), anomalies)
+    roles = replace(roles, dismissed=np.setdiff1d(dismissed, roles.known))
+    if protocol.out_of_fold:
+        test = np.setdiff1d(roles.known, roles.dismissed)
+        return replace(protocol, roles=roles, test=test, truth=np.isin(test, anomalies))
+    kept = ~np.isin(protocol.test, np.union1d(anomalies, dismissed))
     return replace(protocol, roles=roles, test=protocol.test[kept], truth=protocol.truth[kept])
 
 
@@ -173,7 +273,7 @@ def _for_classes(graph: Graph, labels: NDArray[Any] | None, seed: int) -> Protoc
         raise InputError("classify needs training nodes of at least two classes")
     roles = Roles(labelled=train, classes=labels[train].astype(np.int64))
     return Protocol(
-        f"{source}: {len(train):,} labelled nodes are for training", roles, test, labels[test], validation
+        f"{source} gives {len(train):,} labelled nodes for training", roles, test, labels[test], validation
     )
 
 
@@ -194,11 +294,15 @@ def _class_number(graph: Graph, labels: NDArray[Any] | None, name: int | str) ->
     if labels is None:
         raise InputError(f"there is no class {name}: the data has no single column of labels")
     present = np.unique(labels[labels >= 0]).tolist()
-    numbers = {str(k if graph.class_names is None else graph.class_names[k]): k for k in present}
+    numbers = {_class_name(graph, k): k for k in present}
     if str(name) not in numbers:
         listed = ", ".join(list(numbers)[:20]) + (", ..." if len(numbers) > 20 else "")
         raise InputError(f"no node has class {name}; the classes are {listed}")
     return int(numbers[str(name)])
+
+
+def _class_name(graph: Graph, number: int) -> str:
+    return str(number) if graph.class_names is None else graph.class_names[number]
 
 
 def _largest(labels: NDArray[Any]) -> int:

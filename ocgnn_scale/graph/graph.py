@@ -128,9 +128,12 @@ class Graph:
         """The positions that a node receives from, rising. It is a view: do not write to it."""
         return self.indices[self.indptr[position] : self.indptr[position + 1]]
 
-    def locate(self, nodes: Any) -> NDArray[np.int64]:
-        """Positions of a boolean mask or of ids, in the order given, with repeats."""
-        return locate(nodes, self.num_nodes, self.ids)
+    def locate(self, nodes: Any, *, strict: bool = True) -> NDArray[np.int64]:
+        """Positions of a boolean mask or of ids, in the order given, with repeats.
+
+        An id that is not in the graph is an error, or without `strict` gets -1.
+        """
+        return locate(nodes, self.num_nodes, self.ids, strict)
 
     def names(self, positions: Any) -> NDArray[Any]:
         """The ids of these positions: `str` objects where the graph has `ids`, else the positions."""

@@ -45,7 +45,7 @@ def as_ids(ids: Any, origin: str) -> "pa.Array":
     return text
 
 
-def locate(nodes: Any, num_nodes: int, ids: "pa.Array | None") -> NDArray[np.int64]:
+def locate(nodes: Any, num_nodes: int, ids: "pa.Array | None", strict: bool = True) -> NDArray[np.int64]:
     """Positions of `nodes`: a boolean mask, or members of `ids`, or positions where there are no `ids`."""
     given = as_numpy(nodes, "the nodes")
     if given.ndim > 1 and given.size != len(given):
@@ -62,7 +62,7 @@ def locate(nodes: Any, num_nodes: int, ids: "pa.Array | None") -> NDArray[np.int
     if given.dtype.kind in "iuf" and len(given) == num_nodes > 2 and ((given == 0) | (given == 1)).all():
         raise InputError("the nodes are a 0 or a 1 for each node, which would be read as ids; give booleans")
     positions = _by_position(given, num_nodes) if ids is None else _by_id(given, ids)
-    if len(unknown := np.flatnonzero(positions < 0)):
+    if strict and len(unknown := np.flatnonzero(positions < 0)):
         more = f", nor are {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         hint = f"its nodes are numbered from 0 to {num_nodes - 1}"
         if ids is not None:

@@ -34,7 +34,10 @@ def test_a_run_writes_its_folder_and_its_metrics_follow_from_its_scores(run, tmp
     np.savetxt("normals.txt", normals, "%d")
     done = run(*QUICK, "--recipe", recipe, "--normals", "normals.txt", "--out", folder, "--json")
     assert (
-        done.status == 0 and "rule 1" in done.err and "undirected" in done.err and "transductive" in done.err
+        done.status == 0
+        and "known normals" in done.err
+        and "undirected" in done.err
+        and "transductive" in done.err
     )
     assert listing(folder) == RESULTS
 

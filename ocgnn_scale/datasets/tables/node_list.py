@@ -18,28 +18,35 @@ _DISARMED = re.compile(r"^'(?=[-+=@])")  # as scores.csv writes an id that looks
 
 def read_nodes(path: str | Path, graph: Graph) -> NDArray[np.int64]:
     """The positions of the nodes in a file, in its order: one id a line, or a table with an id column."""
-    path = Path(path)
+    names = read_ids(path, graph)
+    try:
+        return graph.locate(names)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_ids(path: str | Path, graph: Graph) -> list[str]:
+    """The ids in such a file, whether or not the graph has them all."""
+    if not (names := _ids(Path(path), graph)):
+        raise InputError(f"{path}: names no nodes; write one id on each line")
+    return names
+
+
+def _ids(path: Path, graph: Graph) -> list[str]:
     text.require_file(path)
     remembered = (graph.encoding or {}).get("roles", {}).get("id")
     keys = [key(remembered), *ID_NAMES] if remembered else ID_NAMES
     if path.suffix.lower() in text.PARQUET_SUFFIXES:
-        return _locate(path, graph, _parquet_ids(path, keys))
+        return _parquet_ids(path, keys)
 
     with text.open_text(path) as file:
         content = "".join(iter(lambda: text.read_lines(file, path), ""))
-    try:  # in a plain list, any character may be part of an id
-        return _locate(path, graph, [name for line in content.split("\n") if (name := line.strip())])
-    except InputError:
-        return _locate(path, graph, _table_ids(content, path, graph, keys))
-
-
-def _locate(path: Path, graph: Graph, names: list[str]) -> NDArray[np.int64]:
-    if not names:
-        raise InputError(f"{path}: names no nodes; write one id on each line")
-    try:
-        return graph.locate(np.array(names, dtype=object))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    lines = [name for line in content.split("\n") if (name := line.strip())]
+    found = _count_nodes(graph, lines)
+    if found == len(lines):  # in a plain list, any character may be part of an id
+        return lines
+    cells = _table_ids(content, path, graph, keys)
+    return cells if _count_nodes(graph, cells) >= found else lines
 
 
 def _id_column(header: Sequence[str], keys: Sequence[str]) -> int | None:
@@ -59,17 +66,13 @@ def _table_ids(content: str, path: Path, graph: Graph, keys: Sequence[str]) -> l
         if (found := _id_column(row, keys)) is not None:
             column, rows = found, rows[at + 1 :]
             break
-        if _is_node(graph, row[0]):
+        if _count_nodes(graph, row[:1]):
             break
     return [_DISARMED.sub("", "".join(row[column : column + 1])) for row in rows]
 
 
-def _is_node(graph: Graph, name: str) -> bool:
-    try:
-        graph.locate([name])
-    except InputError:
-        return False
-    return True
+def _count_nodes(graph: Graph, names: Sequence[str]) -> int:
+    return int((graph.locate(names, strict=False) >= 0).sum())
 
 
 def _parquet_ids(path: Path, keys: Sequence[str]) -> list[str]:

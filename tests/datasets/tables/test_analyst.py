@@ -38,7 +38,7 @@ def test_tolokers_as_shuffled_tables_gives_the_auroc_of_its_arrays(shared_data, 
     assert (load_tables(*(tmp_path / name for name in tables)).x == arrays["x"]).all()
 
     native, exported = (
-        json.loads(command(f"train {source} --json", tmp_path).stdout)["auroc"]
+        json.loads(command(f"train {source} --label-use evaluate --json", tmp_path).stdout)["auroc"]
         for source in ("--dataset tolokers.npz", "--edges edges.csv --features workers.csv")
     )
     assert native > 0.6

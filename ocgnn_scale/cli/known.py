@@ -1,0 +1,64 @@
+"""The flags that say what is known about the nodes."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ocgnn_scale.cli.source import Source
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.settings import Settings
+
+if TYPE_CHECKING:
+    from ocgnn_scale.datasets.protocol import Nodes, Protocol
+    from ocgnn_scale.graph import Graph
+
+_LABEL_USE = Option(
+    metavar="train|evaluate",
+    help="Train on every label, or keep most for the metrics. [default: train for tables, else evaluate]",
+)
+
+
+@dataclass(frozen=True)
+class Known:
+    normals: Annotated[Path | None, Option(help="A file of nodes known to be normal, one id a line.")] = None
+    anomalies: Annotated[Path | None, Option(help="A file of confirmed cases.")] = None
+    dismissed: Annotated[Path | None, Option(help="A file of alerts that were found harmless.")] = None
+    label_use: Annotated[str | None, _LABEL_USE] = None
+    normal_class: Annotated[str | None, Option(help="The normal class. [default: the largest]")] = None
+    hide_labels: Annotated[bool, Option("--hide-labels", help="Use labels for the metrics alone.")] = False
+
+    def __post_init__(self) -> None:
+        if self.hide_labels and self.label_use == "train":
+            raise InputError("--hide-labels keeps the labels from training; leave out --label-use train")
+
+    def lists(self, graph: "Graph") -> tuple[dict[str, "Nodes"], tuple[str, ...]]:
+        """The positions in each file that is given, and sentences on the ids that are not in the graph."""
+        from ocgnn_scale.datasets.lists import locate_lists
+
+        files = {name: path for name, path in vars(self).items() if isinstance(path, Path)}
+        if not files:
+            return {}, ()
+        from ocgnn_scale.datasets.tables.node_list import read_ids
+
+        return locate_lists(graph, {name: read_ids(path, graph) for name, path in files.items()}, files)
+
+    def protocol(self, graph: "Graph", source: Source, settings: Settings) -> "Protocol":
+        from ocgnn_scale.datasets.protocol import choose_protocol, default_label_use
+
+        lists, notes = self.lists(graph)
+        try:
+            protocol = choose_protocol(
+                graph,
+                settings.objective,
+                **lists,
+                label_use=self.label_use or default_label_use(graph, settings),
+                normal_class=self.normal_class,
+                label_column=source.label_number,
+                reveal_labels=not self.hide_labels,
+                seed=settings.seed,
+            )
+        except InputError as error:
+            raise InputError(f"{source.name}: {error}") from None
+        return replace(protocol, notes=notes)
