@@ -22,12 +22,13 @@ from torch import Tensor
 
 from ocgnn_scale import Graph, kernels, load_dataset
 from ocgnn_scale.datasets.protocol import Roles
-from ocgnn_scale.fitting import new_step
+from ocgnn_scale.engine import Split
+from ocgnn_scale.fitting import new_model
+from ocgnn_scale.gnn.training.setup import new_step
 from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.graph.normalization import adjacency
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.ranks import SOLO
-from ocgnn_scale.recipes import Schema, new_recipe
 from ocgnn_scale.settings import Settings
 
 Row = dict[str, Any]
@@ -93,16 +94,16 @@ def machine(device: torch.device) -> Row:
 
 
 def ready_step(graph: Graph, normals: Any, settings: Settings) -> Step:
-    recipe = new_recipe(settings, Schema.of(graph, settings))
-    data = recipe.prepare(graph, SOLO)
-    recipe.start(replace(data, backend="auto"), Roles(normals))  # plain torch would hold a row for every edge
-    return new_step(recipe, data, Roles(normals), fresh=False)
+    model = new_model(settings, graph, Roles(normals))
+    run = model.executor(graph, fitting=True)
+    run.split = Split(normals)
+    return new_step(model.network, run)
 
 
 def our_epoch(build: Callable[[Settings], Step], settings: Settings, losses: list[list[float]]) -> Row:
     """`losses` collects each back end's first ones, which must follow those of the first back end."""
     step = build(settings)
-    step.objective.train()
+    step.network.train()
     with kernels.use_backend(settings.backend):
         losses.append([float(step(number)[0]) for number in range(6)])
         np.testing.assert_allclose(losses[-1], losses[0], rtol=1e-2, equal_nan=False)
@@ -117,9 +118,9 @@ def pyg_epoch(build: Callable[[Settings], Step], settings: Settings, layout: str
     from torch_geometric.nn import SAGEConv
 
     ours = build(settings)
-    neighbors, x, center = ours.sampler.neighbors, ours.sampler.x, ours.objective.sphere.center
+    neighbors, x, center = ours.sampler.neighbors, ours.sampler.x, ours.network.sphere.center
     layers, slots = torch.nn.ModuleList(), torch.full_like(neighbors.count, -1)
-    for stage in ours.objective.encoder.stages:
+    for stage in ours.network.encoder.stages:
         layer = SAGEConv(*stage.weight.shape, bias=False)
         layer.load_state_dict({"lin_l.weight": stage.weight.T, "lin_r.weight": stage.own_weight.T})
         layers.append(layer.to(x.device))
@@ -151,7 +152,7 @@ def pyg_epoch(build: Callable[[Settings], Step], settings: Settings, layout: str
         loss.backward()
         optimizer.step()
 
-    expected = ours.objective.encoder.distance(ours.sampler(*inputs(0)), center)
+    expected = ours.network.encoder.distance(ours.sampler(*inputs(0)), center)
     torch.testing.assert_close(distances(*inputs(0)), expected, rtol=1e-3, atol=1e-5)
     return time_epoch(step, ours)
 

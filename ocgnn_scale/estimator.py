@@ -1,27 +1,50 @@
 """The detector, in the manner of PyOD and scikit-learn."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from ocgnn_scale.datasets import as_graph
 from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
+from ocgnn_scale.decision.explanation import Explanation, Names
+from ocgnn_scale.decision.heads import Columns
+from ocgnn_scale.engine import Executor
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.fitting import fit
+from ocgnn_scale.fitting import Training, new_model
+from ocgnn_scale.gnn.module_encoder import ModuleEncoder
+from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.gnn.training.loop import EpochCallback
 from ocgnn_scale.graph import Graph, neighborhood
+from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
-from ocgnn_scale.recipes import Columns, Recipe
-from ocgnn_scale.scoring import layerwise
-from ocgnn_scale.scoring.explanation import Explanation, Names
-from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import SHARE, Settings, checked
 from ocgnn_scale.storage.modelfile import load_model, save_model
 from ocgnn_scale.storage.run_folder import model_folder
+
+
+@contextmanager
+def _plain_torch() -> Iterator[None]:
+    """Undo, for the length of a call, what the caller has set for their own models."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -31,10 +54,16 @@ class OCGNN(Settings):
     A graph is a `Graph`, a PyG `Data`, a NetworkX graph or a sparse adjacency matrix. Nodes are given as a
     boolean mask or as ids. Under torchrun, every rank makes the same call with `ranks` from `join_ranks()`.
 
+    `encoder` may also be any `nn.Module` with PyG's `forward(x, edge_index)`, of which a copy is trained.
+    `loss(distances, radius2)` takes the place of the one-class loss; both of its arguments are squared.
+
     After `fit`, `decision_scores_` and `labels_` hold the training graph's scores and flags, `threshold_` is
     the score above which a node is flagged, and `history_` has the loss and squared radius at each step.
     """
 
+    loss: Loss | None = None
+
+    @_plain_torch()
     def fit(
         self,
         graph: Any,
@@ -43,12 +72,15 @@ class OCGNN(Settings):
         *,
         protocol: Protocol | None = None,
         callback: EpochCallback | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         ranks: Ranks = SOLO,
     ) -> Self:
         """Train on the nodes known to be normal; without any, all nodes are taken as mostly normal.
 
         A one-class model never reads the graph's labels, unless through a `protocol` from `choose_protocol`.
-        `callback` gets a dict of metrics after each epoch.
+        `callback` gets a dict of metrics after each epoch. It may use the detector, which then holds the
+        model as it stands, and it stops the training by raising `StopIteration`.
+        Training is saved to the file `checkpoint` as it goes, and goes on from there if the file exists.
         """
         graph = as_graph(graph, directed=self.directed)
         if protocol is None:
@@ -65,11 +97,24 @@ class OCGNN(Settings):
             )
         elif normals is not None or anomalies is not None:
             raise InputError("a protocol already says who is normal; give it or the nodes, not both")
-        found = fit(self, graph, protocol, ranks=ranks, on_epoch=callback)
-        self.model_, self.history_ = found.recipe, found.history
+        module = self.encoder if isinstance(self.encoder, nn.Module) else None
+        model = new_model(self, graph, protocol.roles, module, self.loss)
+        training = Training(model, graph, protocol, ranks, None if checkpoint is None else Path(checkpoint))
+
+        def on_epoch(metrics: dict[str, float]) -> None:
+            assert callback is not None
+            self._snapshot = cache(training.snapshot)
+            try:
+                callback(metrics)
+            finally:
+                del self._snapshot
+
+        found = training.run(on_epoch if callback else None)
+        self.model_, self.history_ = found.model, found.history
         self.decision_scores_, self.labels_ = found.columns["score"], _labels(found.columns)
         return self
 
+    @_plain_torch()
     def score_table(
         self, graph: Any, nodes: Any = None, *, false_alarm_rate: float | None = None, ranks: Ranks = SOLO
     ) -> Columns:
@@ -77,15 +122,16 @@ class OCGNN(Settings):
 
         Given `nodes`, only their neighbourhoods are read, and the scores are those of the full pass.
         """
+        model = self._model()
         if false_alarm_rate is not None:
-            self._model().check_rate(checked("false_alarm_rate", false_alarm_rate, SHARE))
-        data, rows, _ = self._prepare(graph, nodes, ranks)
-        measured = self.model_.measure(data)[rows]
-        if not measured.isfinite().all():
+            model.calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
+        run, rows, _ = self._executor(graph, nodes, ranks)
+        values = run[model.head.name].cpu()[rows]
+        if not values.isfinite().all():
             raise InputError(
                 "some scores overflow: the features are far larger than the model's training graph's"
             )
-        return self.model_.columns(measured, false_alarm_rate)
+        return model.results(values, false_alarm_rate)
 
     def decision_function(self, graph: Any, nodes: Any = None) -> NDArray[np.float32]:
         """Scores, on any graph with the same features. Higher is more anomalous."""
@@ -97,16 +143,17 @@ class OCGNN(Settings):
         """1 for a flagged node, else 0. Under the classify objective, the class."""
         return _labels(self.score_table(graph, nodes, false_alarm_rate=false_alarm_rate))
 
+    @_plain_torch()
     def embed(self, graph: Any, nodes: Any = None, *, ranks: Ranks = SOLO) -> NDArray[np.float32]:
         """[nodes, embedding_dim] exact embeddings. Under the classify objective, the logits."""
-        data, rows, _ = self._prepare(graph, nodes, ranks)
-        return layerwise.embeddings(self.model_.objective.encoder, data)[rows].numpy()
+        run, rows, _ = self._executor(graph, nodes, ranks)
+        return self._model().network.embeddings(run).cpu()[rows].numpy()
 
+    @_plain_torch()
     def explain(self, graph: Any, nodes: Any, *, ranks: Ranks = SOLO) -> list[Explanation]:
-        """For each of `nodes`, the views, the features and the neighbours that drive its score."""
-        data, rows, names = self._prepare(graph, nodes, ranks)
-        positions = np.arange(data.graph.num_nodes)[rows].tolist()
-        return self.model_.explain(data, self.model_.measure(data), positions, names)
+        """For each of `nodes`, the base detectors, the features and the neighbours that drive its score."""
+        run, rows, names = self._executor(graph, nodes, ranks)
+        return self._model().explain(run, np.arange(run.graph.num_nodes)[rows].tolist(), names)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder. It replaces a saved model, but a finished run's only if asked."""
@@ -114,21 +161,35 @@ class OCGNN(Settings):
             save_model(self._model(), folder)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto", backend: str = "auto") -> Self:
-        """Open a folder that `save` or `ocgnn-scale train` wrote."""
-        model = load_model(Path(path), device=device, backend=backend)
-        detector = cls(**model.settings.values())
+    @_plain_torch()
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        encoder: nn.Module | None = None,
+        device: str = "auto",
+        backend: str = "auto",
+    ) -> Self:
+        """Open a folder that `save` or `ocgnn-scale train` wrote. An encoder of your own is given again."""
+        model = load_model(Path(path), encoder, device=device, backend=backend)
+        detector = cls(**model.settings.values() | ({} if encoder is None else {"encoder": encoder}))
         detector.model_ = model
         return detector
 
     @property
     def threshold_(self) -> float | None:
-        return self.model_.threshold()
+        return self._fitted.calibrator.threshold()
+
+    @property
+    def encoder_(self) -> nn.Module:
+        """The trained encoder. Where `encoder` is a module, this is the trained copy of it."""
+        encoder = self._fitted.network.encoder
+        return encoder.module if isinstance(encoder, ModuleEncoder) else encoder
 
     @property
     def encoding_(self) -> dict[str, Any] | None:
         """Give this to `load_tables`, so that new tables are read as the training tables were."""
-        return self.model_.schema.encoding
+        return self._fitted.signature.encoding
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(self)}
@@ -140,22 +201,28 @@ class OCGNN(Settings):
         vars(self).update(replace(self, **settings).get_params())
         return self
 
-    def _model(self) -> Recipe:
-        if not hasattr(self, "model_"):
-            raise InputError("the detector has no model yet; call fit, or use OCGNN.load")
-        self.model_.settings = replace(self.model_.settings, device=self.device, backend=self.backend)
-        return self.model_
+    @property
+    def _fitted(self) -> Model:
+        """Inside a callback, the model as it stands. Before `fit`, an AttributeError."""
+        return self._snapshot() if hasattr(self, "_snapshot") else self.model_
 
-    def _prepare(self, graph: Any, nodes: Any, ranks: Ranks) -> tuple[Prepared, Any, Names]:
-        """As much of the graph as bears on `nodes`, their rows in it, and the way from its rows to ids."""
+    def _model(self) -> Model:
+        if not (hasattr(self, "model_") or hasattr(self, "_snapshot")):
+            raise InputError("the detector has no model yet; call fit, or use OCGNN.load")
+        model = self._fitted
+        model.settings = replace(model.settings, device=self.device, backend=self.backend)
+        return model
+
+    def _executor(self, graph: Any, nodes: Any, ranks: Ranks) -> tuple[Executor, Any, Names]:
+        """On as much of the graph as bears on `nodes`. Also their rows in it, and the ids of rows."""
         model = self._model()
         whole: Graph = as_graph(graph, directed=model.settings.directed)
-        model.schema.check(whole, model.settings)
+        model.signature.check(whole, model.settings)
         rows = slice(None) if nodes is None else whole.locate(nodes)
         if nodes is None or model.settings.node_vectors:
-            return model.prepare(whole, ranks), rows, whole.names
+            return model.executor(whole, ranks), rows, whole.names
         part, rows, ball = neighborhood(whole, rows, model.reach)
-        return model.prepare(part, ranks), rows, lambda positions: whole.names(ball[positions])
+        return model.executor(part, ranks), rows, lambda positions: whole.names(ball[positions])
 
 
 def _labels(columns: Columns) -> NDArray[np.int64]:

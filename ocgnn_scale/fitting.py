@@ -1,33 +1,34 @@
-"""From a graph to a fitted recipe and its scores."""
+"""From a graph to a fitted model and its scores."""
 
+import copy
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
 from ocgnn_scale import kernels, progress
 from ocgnn_scale.datasets.protocol import Protocol, Roles
+from ocgnn_scale.decision.heads import Columns
+from ocgnn_scale.engine import Executor, Nodes
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.gnn.training.checkpoint import Checkpoint
+from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.gnn.training.history import History
 from ocgnn_scale.gnn.training.loop import EpochCallback, train
-from ocgnn_scale.gnn.training.placement import place_step
-from ocgnn_scale.gnn.training.step import Step
+from ocgnn_scale.gnn.training.setup import new_step
 from ocgnn_scale.graph import Graph, induced
+from ocgnn_scale.graph.signature import Signature
+from ocgnn_scale.model import Model, Specification
+from ocgnn_scale.presets import PRESETS, preset_name
 from ocgnn_scale.ranks import SOLO, Ranks
-from ocgnn_scale.recipes import Columns, Recipe, Schema, new_recipe
-from ocgnn_scale.scoring import layerwise
-from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.storage.checkpoint import Checkpoint, Saved
 from ocgnn_scale.storage.digest import data_digest
-from ocgnn_scale.storage.tensorfile import Sections
-from ocgnn_scale.system import memory
-
-_FIRST_HOP_BYTES = 1 << 30  # fixed, so that a run's result never depends on the machine's memory
+from ocgnn_scale.storage.modelfile import restore
 
 
 class Stopwatch(dict[str, float]):
@@ -42,125 +43,138 @@ class Stopwatch(dict[str, float]):
 
 @dataclass(frozen=True)
 class Fit:
-    recipe: Recipe
-    data: Prepared  # the whole graph
-    measured: Tensor
+    model: Model
+    run: Executor  # on the whole graph
     columns: Columns
     history: History
     resumed_from_step: int
     seeds: int  # trained on in this process's lifetime, by all ranks
 
 
-def fit(
-    settings: Settings, graph: Graph, protocol: Protocol, *, ranks: Ranks = SOLO,
-    checkpoint_path: Path | None = None, on_epoch: EpochCallback | None = None,
-    clock: Stopwatch | None = None,
-) -> Fit:  # fmt: skip
-    """Train and score. A checkpoint that is there is resumed. The protocol's labels are never read."""
-    clock = Stopwatch() if clock is None else clock
+def new_model(
+    settings: Settings, graph: Graph, roles: Roles, module: nn.Module | None = None, loss: Loss | None = None
+) -> Model:
+    """The untrained model that the settings describe."""
     if settings.directed and not graph.directed:
         raise InputError("directed is set, but the graph was built without directions; build it with them")
-    recipe = new_recipe(replace(settings.filled({}), directed=graph.directed), Schema.of(graph, settings))
+    settings = replace(settings.filled({}), directed=graph.directed)
+    if len(roles.anomalies) and preset_name(settings) != "default":
+        raise InputError("known anomalies are used only by the default one-class recipe")
+    if loss is not None and settings.objective != "one-class":
+        raise InputError(f"a loss of your own is for the one-class objective, not for {settings.objective}")
+    signature = replace(Signature.of(graph, settings), classes=np.unique(roles.classes).tolist())
+    return PRESETS[preset_name(settings)](
+        Specification(preset_name(settings), settings, signature, module, loss)
+    )
 
-    with clock.phase("prepare"):
-        seen, roles = graph, protocol.roles
+
+class Training:
+    """One fit: prepare the features, train the network, fit the other detectors and the head, calibrate.
+
+    The protocol's labels are never read. A checkpoint that is there is resumed.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        graph: Graph,
+        protocol: Protocol,
+        ranks: Ranks = SOLO,
+        checkpoint: Path | None = None,
+    ) -> None:
+        self.graph, self.ranks, settings = graph, ranks, model.settings
+        self.held_out: Nodes | None = None
+        if protocol.roles.normals is not None:
+            self.held_out = protocol.roles.hold_out(settings.seed)[1]
+        model.calibrator.check(self.held_out)
+        seen, self.roles = graph, protocol.roles
         if settings.inductive:
             visible = protocol.visible(graph)
-            seen, roles = induced(graph, visible), roles.within(visible)
-        recipe.check(seen, roles)
+            seen, self.roles = induced(graph, visible), self.roles.within(visible)
         ranks.on_local_rank_zero(
             lambda: kernels.resolve_backend(settings.backend, ranks.device(settings.device))
         )
-        checkpoint, saved = None, Sections()
-        if checkpoint_path is not None:
-            job = recipe.settings.values(runtime=False) | {
-                "data": ranks.on_rank_zero(lambda: data_digest(seen, roles))
-            }
-            del job["steps"], job["epochs"]  # no step depends on how many follow it
-            checkpoint = Checkpoint(checkpoint_path, job, ranks)
-            saved = checkpoint.load()
-            recipe.statistics.update(saved.get("statistics", {}))
-        data = recipe.prepare(seen, ranks)
 
-    history = History.from_tensors(saved["history"]) if saved else History()
-    resumed_from_step = history.steps
-    seeds = _train(recipe, data, roles, history, saved, checkpoint, on_epoch, clock)
+        self.checkpoint, self.saved = None, None
+        if checkpoint is not None:
+            digest = ranks.on_rank_zero(lambda: data_digest(seen, self.roles))
+            self.checkpoint = Checkpoint(checkpoint, settings, digest, ranks)
+            self.saved = self.checkpoint.load()
+        if self.saved is not None:
+            model = restore(replace(model.specification, preset=self.saved.preset), self.saved.model)
+        self.model, self.executor = model, model.executor(seen, ranks, fitting=True)
+        self.history = History() if self.saved is None else History.from_tensors(self.saved.history)
 
-    with clock.phase("score"):
-        if settings.node_vectors:
-            data = recipe.prepare(seen, ranks)  # the trained vectors
-        measured = recipe.conclude(data, roles)
-        if settings.inductive:
-            del data
-            data = recipe.prepare(graph, ranks)
-            measured = recipe.measure(data)
-        recipe.calibrate(data, protocol.roles, measured)
-        return Fit(recipe, data, measured, recipe.columns(measured), history, resumed_from_step, seeds)
+    def run(self, on_epoch: EpochCallback | None = None, clock: Stopwatch | None = None) -> Fit:
+        clock = Stopwatch() if clock is None else clock
+        resumed_from_step = self.history.steps
+        seeds = self._train(on_epoch, clock)
+        with clock.phase("score"):
+            run = self._finish(self.model, self.executor)
+            columns = self.model.results(run[self.model.head.name])
+        return Fit(self.model, run, columns, self.history, resumed_from_step, seeds)
 
+    def snapshot(self) -> Model:
+        """The model that stopping now would give. It is a copy, and no other rank need take part."""
+        model = copy.deepcopy(self.model).eval()
+        self._finish(model, self.executor.with_operators(model.all_operators(), SOLO))
+        return model
 
-def new_step(recipe: Recipe, data: Prepared, roles: Roles, *, fresh: bool = True) -> Step:
-    """The recipe's training step, ready to run."""
-    settings, objective, groups = recipe.settings, recipe.objective, recipe.groups(data, roles)
-    _check_batch(recipe, data, sum(group.batch_size for group in groups))
-    if fresh:
-        recipe.start(data, roles)
-    constant_first_hop = objective.encoder.stages[0].reads_neighbors and not settings.node_vectors
-    precompute = settings.precompute == "auto" and constant_first_hop and data.x.nbytes <= _FIRST_HOP_BYTES
-    first_hop = layerwise.first_hop(objective.encoder, data) if precompute else None
-    return place_step(objective, data.x, data.neighbors, first_hop, groups, settings, data.ranks)
+    def _train(self, on_epoch: EpochCallback | None, clock: Stopwatch) -> int:
+        """Returns how many seeds it trained on."""
+        model, run, history, settings = self.model, self.executor, self.history, self.model.settings
+        with clock.phase("prepare"):
+            run.compute(*model.network.gathers)
+            run.split = model.split(run, self.roles)
+            step = new_step(model.network, run, fresh=self.saved is None)
+        if self.saved is not None:
+            step.optimizer.load_state_dict(self.saved.optimizer)
+            progress.say(f"Resuming from step {history.steps:,}")
 
+        def save() -> None:
+            assert self.checkpoint is not None
+            states = model.state_dict(), step.optimizer.state_dict(), history.tensors()
+            self.checkpoint.save(Saved(model.specification.preset, *states))
 
-def _train(
-    recipe: Recipe, data: Prepared, roles: Roles, history: History, saved: Sections,
-    checkpoint: Checkpoint | None, on_epoch: EpochCallback | None, clock: Stopwatch,
-) -> int:  # fmt: skip
-    """Returns how many seeds it trained on."""
-    settings = recipe.settings
-    with clock.phase("prepare"):
-        step = new_step(recipe, data, roles, fresh=not saved)
-    if saved:
-        step.objective.load_state_dict(saved["objective"])
-        step.optimizer.load_state_dict(saved["optimizer"])
-        progress.say(f"Resuming from step {history.steps:,}")
+        per_epoch = step.groups[0].steps_per_epoch
+        steps = settings.steps or (settings.epochs or 0) * per_epoch or model.network.default_steps(per_epoch)
+        if history.steps > steps:
+            raise InputError(
+                f"the checkpoint is at step {history.steps:,}, past the {steps:,} steps asked for"
+            )
+        with clock.phase("train"), kernels.use_backend(settings.backend), torch.enable_grad():
+            train(
+                step,
+                steps,
+                history,
+                on_epoch=on_epoch,
+                save=save if self.checkpoint else None,
+                save_every=settings.checkpoint_every,
+            )
+        return step.seeds_taken
 
-    def save() -> None:
-        assert checkpoint is not None
-        checkpoint.save(
-            objective=step.objective.state_dict(),
-            optimizer=step.optimizer.state_dict(),
-            statistics=recipe.statistics,
-            history=history.tensors(),
-        )
-
-    per_epoch = step.groups[0].steps_per_epoch
-    steps = settings.steps or (settings.epochs * per_epoch if settings.epochs else recipe.steps(per_epoch))
-    if history.steps > steps:
-        raise InputError(f"the checkpoint is at step {history.steps:,}, past the {steps:,} steps asked for")
-    with clock.phase("train"), kernels.use_backend(settings.backend), torch.enable_grad():
-        train(
-            step,
-            steps,
-            history,
-            on_epoch=on_epoch,
-            save=save if checkpoint else None,
-            save_every=settings.checkpoint_every,
-        )
-    return step.seeds_taken
+    def _finish(self, model: Model, run: Executor) -> Executor:
+        """Fit all that comes after the network. Returns the executor that holds the whole graph's scores."""
+        model.network.after_training(run)
+        run.compute(model.head.name)
+        if run.graph is not self.graph:  # inductive training saw only a part
+            run.columns.clear()
+            run = model.executor(self.graph, run.ranks)
+        model.calibrator.fit(model.head.table(run[model.head.name].cpu())["score"], self.held_out)
+        model.notes = [*model.head.describe(), *model.calibrator.describe()]
+        return run
 
 
-def _check_batch(recipe: Recipe, data: Prepared, seeds: int) -> None:
-    """Refuse a batch whose rows, with their gradients, could outgrow the machine."""
-    encoder, graph, size = recipe.objective.encoder, data.graph, 0
-    rows = -(-seeds // data.ranks.size)
-    for fanout, stage in zip(encoder.fanout, reversed(encoder.stages), strict=True):
-        entries = rows * fanout if fanout >= 0 else min(graph.num_edges, rows * int(graph.degrees.max()))
-        size += 8 * entries + 8 * rows * (
-            stage.width + (data.x.shape[1] if stage is encoder.stages[0] else 0)
-        )
-        rows = min(rows + entries, seeds + graph.num_nodes)
-    size += 20 * sum(weight.numel() for weight in recipe.objective.parameters())
-    if size > memory.capacity():
-        raise InputError(
-            f"a batch can need {size / 2**30:,.1f} GiB, and there are {memory.capacity() / 2**30:,.1f}; "
-            "lower batch_size, fanout or hidden"
-        )
+def fit(
+    settings: Settings,
+    graph: Graph,
+    protocol: Protocol,
+    *,
+    ranks: Ranks = SOLO,
+    checkpoint_path: Path | None = None,
+    on_epoch: EpochCallback | None = None,
+    clock: Stopwatch | None = None,
+) -> Fit:
+    """Train a model of these settings, and score the graph."""
+    model = new_model(settings, graph, protocol.roles)
+    return Training(model, graph, protocol, ranks, checkpoint_path).run(on_epoch, clock)

@@ -1,17 +1,13 @@
 """The processes of a run: one, or those that torchrun started. With one, every method here is trivial."""
 
-import math
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -24,7 +20,6 @@ from ocgnn_scale.system import membership, memory
 Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
-_CHUNK_ROWS = 16_384
 _SMALL_BYTES = 1 << 20  # up to here latency is all the cost, and gloo gathers in fewer rounds than it reduces
 _START_SECONDS = 120  # that a new worker may need to import its libraries
 # Ranks wait for each other's downloads on gloo, so that has no real limit; heartbeats notice a dead rank.
@@ -113,67 +108,6 @@ class Ranks:
     def on_local_rank_zero(self, work: Callable[[], Result]) -> Result:
         """Likewise, by the first rank of each machine."""
         return self._delegate(work, self.rank - self.local_rank)
-
-    def map_rows(
-        self, description: str, shape: tuple[int, ...], compute: Callable[[slice], Tensor],
-        dtype: torch.dtype = torch.float32, device: torch.device = CPU,
-    ) -> Tensor:  # fmt: skip
-        """A tensor of `shape` whose rows are `compute(rows)`, in bounded memory.
-
-        The ranks take the chunks in turn. On the host, those of a machine fill one copy between them.
-        """
-        shared = device == CPU
-        out = self._allocate(shape, dtype) if shared else torch.empty(shape, dtype=dtype, device=device)
-        exchange = self.size > (self.local_size if shared else 1)
-        for turn in self._turns(description, shape[0], math.prod(shape[1:])):
-            mine = turn[self.rank]
-            if mine.start < mine.stop:
-                out[mine] = compute(mine)
-            if exchange:
-                part = out.new_zeros(turn[0].stop - turn[0].start, *shape[1:])
-                part[: mine.stop - mine.start] = out[mine]
-                for rank, (rows, values) in enumerate(zip(turn, self.gather(part), strict=True)):
-                    if not shared or (self.local_rank == 0 and not 0 <= rank - self.rank < self.local_size):
-                        out[rows] = values[: rows.stop - rows.start]
-        self.wait()
-        return out
-
-    def sum_rows(
-        self, description: str, shape: tuple[int, ...], compute: Callable[[slice], Tensor]
-    ) -> Tensor:
-        """The sum of `compute(rows)` over the chunks of something of `shape`, as float64."""
-        total = torch.zeros_like(compute(slice(0, 1)), dtype=torch.float64)
-        for turn in self._turns(description, shape[0], math.prod(shape[1:])):
-            if turn[self.rank].start < turn[self.rank].stop:
-                total += compute(turn[self.rank])
-        return self.sum(total)
-
-    def _turns(self, description: str, rows: int, width: int) -> Iterator[list[slice]]:
-        """A chunk for each rank, turn by turn. The chunks are the same for any number of ranks."""
-        step = max(1, min(_CHUNK_ROWS, memory.CHUNK_BYTES // (4 * max(width, 1))))
-        with progress.bar(description, rows) as advance:
-            for first in range(0, rows, step * self.size):
-                edges = [min(first + step * rank, rows) for rank in range(self.size + 1)]
-                yield list(map(slice, edges, edges[1:]))
-                advance(edges[-1] - first)
-
-    def _allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        size = math.prod(shape) * dtype.itemsize
-        if size == 0:
-            return torch.empty(shape, dtype=dtype)
-        if self.size == 1:
-            return torch.from_numpy(memory.allocate(size, np.uint8)).view(dtype).view(shape)
-        with ExitStack() as cleanup:
-
-            def create() -> str:
-                file = cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="ocgnn-"))
-                memory.reserve(file, size)
-                return file.name
-
-            with Path(self.on_local_rank_zero(create)).open("r+b") as file:
-                pages = memory.map_file(file, (size,), np.uint8)
-            self.wait()  # all have mapped the file, so its name can go
-        return torch.from_numpy(pages).view(dtype).view(shape)
 
     def _delegate(self, work: Callable[[], Result], worker: int) -> Result:
         if self.size == 1:

@@ -4,7 +4,7 @@ import math
 import numbers
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,13 @@ _SWITCH = Values(bool, "true or false", lambda value: isinstance(value, bool), b
 _DEVICE = Values(str, "auto, cpu, cuda or cuda:N", lambda value: _is_device(str(value)), str)
 
 
+CUSTOM_ENCODER = "custom"
+"""Stands for a module of the user's own, which only the API can take."""
+
+_NAMED = _choice("sage", "sage-max", "gcn", "gat", "gin", "mlp")
+_ENCODER = replace(_NAMED, allows=lambda value: _NAMED.allows(value) or _choice(CUSTOM_ENCODER).allows(value))
+
+
 def _is_device(name: str) -> bool:
     return name in ("auto", "cpu", "cuda") or (name.startswith("cuda:") and name[5:].isdecimal())
 
@@ -81,9 +88,7 @@ class Settings:
     objective: str = _setting(
         "one-class", _choice("one-class", "classify", "similarity"), "What the network learns."
     )
-    encoder: str = _setting(
-        "sage", _choice("sage", "sage-max", "gcn", "gat", "gin", "mlp"), "The kind of layer."
-    )
+    encoder: Any = _setting("sage", _ENCODER, "The kind of layer.")  # noqa: RUF009
     fanout: tuple[int, ...] = _setting(
         (15, 10),
         FANOUT,
@@ -93,10 +98,14 @@ class Settings:
     embedding_dim: int = _setting(32, _whole(1, MAX_WIDTH), "Width of the embedding.")
     heads: int = _setting(4, _whole(1, MAX_WIDTH), "Attention heads in GAT's hidden layers.")
     normalization: str | None = _setting(
-        None, _choice("symmetric", "random-walk", "none"), "Of the adjacency; unset, the encoder's own."
+        None,
+        _choice("symmetric", "random-walk", "none"),
+        "How the adjacency matrix is normalised. Unset, each encoder uses its usual one.",
     )
     directed: bool = _setting(False, _SWITCH, "Keep the edges' directions, so that messages follow them.")
-    scaling: str | None = _setting(None, _choice("center", "standardize", "none"), "Of the features.")
+    scaling: str | None = _setting(
+        None, _choice("center", "standardize", "none"), "How features are scaled before training."
+    )
     node_vectors: bool = _setting(
         False, _SWITCH, "Learn a vector for each node in place of features (classify and similarity)."
     )
@@ -106,29 +115,40 @@ class Settings:
     steps: int | None = _setting(None, _whole(1), "Train for exactly this many steps, in place of epochs.")
     lr: float | None = _setting(None, _real("above 0", lambda value: value > 0), "AdamW's learning rate.")
     weight_decay: float | None = _setting(
-        None, _real("0 or more", lambda value: value >= 0), "AdamW's decay."
+        None, _real("0 or more", lambda value: value >= 0), "AdamW's weight decay."
     )
     dropout: float | None = _setting(
-        None, _real("from 0 to below 1", lambda value: 0 <= value < 1), "Share of each layer's input dropped."
+        None,
+        _real("from 0 to below 1", lambda value: 0 <= value < 1),
+        "Share of each layer's input that is dropped in training.",
     )
     beta: float = _setting(0.1, SHARE, "Share of the training normals left outside the sphere.")
     false_alarm_rate: float | None = _setting(
         None,
         SHARE,
-        "Share of normal nodes that may be flagged; unset, 0.05 or the least that the normals allow.",
+        "Share of normal nodes that may be flagged. Unset, 0.05 or the least that the normals allow.",
     )
     seed: int = _setting(
         0, _whole(0, 2**32 - 1), "Fixes the split, the weights, the samples and the dropout."
     )
-    precision: str = _setting("fp32", _choice("fp32", "bf16", "fp16"), "Of the feature rows. Sums are fp32.")
+    precision: str = _setting(
+        "fp32",
+        _choice("fp32", "bf16", "fp16"),
+        "The number type in which prepared features are held. Sums are always fp32.",
+    )
     precompute: str = _setting(
-        "auto", _choice("auto", "off"), "Aggregate the first hop once, exactly, where it fits in 1 GiB."
+        "auto",
+        _choice("auto", "off"),
+        "Whether the first layer's aggregate is computed once over all neighbours, or sampled in each step.",
     )
     device: str = _setting(
         "auto", _DEVICE, "Where to compute; auto takes a GPU if there is one.", runtime=True
     )
     backend: str = _setting(
-        "auto", _choice("auto", "numba", "triton", "cuda", "torch", "pyg"), "Whose kernels run.", runtime=True
+        "auto",
+        _choice("auto", "numba", "triton", "cuda", "torch", "pyg"),
+        "Which implementation of the kernels to use.",
+        runtime=True,
     )
     checkpoint_every: int = _setting(1000, _whole(1), "Steps between checkpoints.", runtime=True)
 
@@ -140,6 +160,8 @@ class Settings:
         found = {}
         for setting in fields(Settings):
             value, values = getattr(self, setting.name), setting.metadata["values"]
+            if setting.name == "encoder" and hasattr(value, "forward"):
+                value = CUSTOM_ENCODER
             if value is not None or setting.default is not None:
                 value = checked(setting.name, value, values)
             if runtime or not setting.metadata["runtime"]:

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 
 from ocgnn_scale import OCGNN, Graph
+from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.fitting import new_model
 from ocgnn_scale.gnn.sampling import BlockSampler
 from ocgnn_scale.graph.normalization import adjacency, as_tensor
 
@@ -35,8 +37,14 @@ def quick(**settings):
     return OCGNN(**{"recipe": "paper", "steps": 20, "device": "cpu"} | settings)
 
 
+def unfitted(graph, **settings):
+    """A model of the default preset, and an executor that fits its operators as they are needed."""
+    model = new_model(OCGNN(device="cpu", **settings), graph, Roles())
+    return model, model.executor(graph, fitting=True)
+
+
 def state(detector):
-    return {name: value.clone() for name, value in detector.model_.objective.state_dict().items()}
+    return {name: value.clone() for name, value in detector.model_.network.state_dict().items()}
 
 
 def same_state(a, b):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from bench import chart, outcome
-from ocgnn_scale.recipes import RECIPES
+from ocgnn_scale.presets import PRESETS
 from ocgnn_scale.settings import Settings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -30,9 +30,9 @@ def settings_table():
 
 
 def defaults_table():
-    rows = [["Setting", *(f"`{name}`" for name in RECIPES)], ["---"] * (1 + len(RECIPES))]
-    names = RECIPES["paper"].defaults
-    return rows + [[f"`{name}`", *(cell(r.defaults.get(name)) for r in RECIPES.values())] for name in names]
+    rows = [["Setting", *(f"`{name}`" for name in PRESETS)], ["---"] * (1 + len(PRESETS))]
+    names = PRESETS["paper"].defaults
+    return rows + [[f"`{name}`", *(cell(r.defaults.get(name)) for r in PRESETS.values())] for name in names]
 
 
 def markdown(rows):

@@ -41,7 +41,7 @@ LONG_JOB = ["train", "--dataset", "demo", "--steps", 400, "--checkpoint-every", 
 
 
 def assert_same_run(found, expected):
-    ours, theirs = (OCGNN.load(folder).model_.objective for folder in (found, expected))
+    ours, theirs = (OCGNN.load(folder).model_.network for folder in (found, expected))
     torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(ours.sphere.center, theirs.sphere.center, rtol=1e-4, atol=1e-6)
     torch.testing.assert_close(ours.sphere.radius2, theirs.sphere.radius2, rtol=1e-3, atol=0)
@@ -79,7 +79,7 @@ def test_ranks_with_few_seeds_or_none_hang_nobody(tmp_path, capsys, seeds):
     finish(start(*torchrun(4), *job, tmp_path / "ranks"))
     run_here(capsys, *job, tmp_path / "alone")
     assert_same_run(tmp_path / "ranks", tmp_path / "alone")
-    assert OCGNN.load(tmp_path / "ranks").model_.objective.sphere.tally[1] == 3 * seeds
+    assert OCGNN.load(tmp_path / "ranks").model_.network.sphere.tally[1] == 3 * seeds
 
 
 def test_scoring_is_shared_among_ranks(tmp_path, capsys):

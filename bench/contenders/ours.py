@@ -9,11 +9,9 @@ from bench.work import BETA, CENTER, CHECKED_SEEDS, EMBEDDING, HEADS, LEARNING_R
 from ocgnn_scale import kernels
 from ocgnn_scale.benchmark.bandwidth import fastest_reader
 from ocgnn_scale.datasets.protocol import Roles
-from ocgnn_scale.fitting import new_step
+from ocgnn_scale.fitting import new_model
+from ocgnn_scale.gnn.training.setup import new_step
 from ocgnn_scale.graph import open_store
-from ocgnn_scale.ranks import SOLO
-from ocgnn_scale.recipes import Schema
-from ocgnn_scale.recipes.paper import PaperRecipe
 from ocgnn_scale.settings import Settings
 
 FORMS = {
@@ -30,20 +28,22 @@ def task(work: Work, form: str) -> Task:
         normalization="none" if work.encoder == "gin" else None,  # the peers' GIN adds its neighbours up
         weight_decay=WEIGHT_DECAY, device="cpu", **FORMS.get(form, FORMS[""]),
     )  # fmt: skip
-    recipe = PaperRecipe(settings, Schema.of(graph, settings))
-    data = recipe.prepare(graph, SOLO)
+    model = new_model(settings, graph, Roles())
+    network, run = model.network, model.executor(graph, fitting=True)
+    data, run.split = network.inputs(run), model.split(run, Roles())
     if work.kind == "fused":
         rows = data.neighbors.select(slice(work.batch))
         return _gather(data.x, rows) if form == "gather" else _fused(data.x, rows)
 
-    encoder, center = recipe.objective.encoder, recipe.objective.sphere.center.fill_(CENTER)
+    encoder, center = network.encoder, network.sphere.center.fill_(CENTER)
     for weight, values in zip(encoder.parameters(), chain(*work.weights(graph.num_features)), strict=True):
         weight.detach().copy_(torch.from_numpy(values))
+    score = torch.no_grad()(lambda: encoder.infer(data, center))
     if work.kind == "score":
-        return Task(lambda: recipe.measure(data), lambda: [recipe.measure(data)])
+        return Task(score, lambda: [score()])
 
-    step, numbers = new_step(recipe, data, Roles(), fresh=False), count()
-    step.objective.train()
+    step, numbers = new_step(network, run, fresh=False), count()
+    step.network.train()
     checked = torch.arange(CHECKED_SEEDS), torch.tensor([0])
 
     def sample() -> None:

@@ -3,7 +3,6 @@
 import math
 import resource
 import sys
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,15 +13,17 @@ from ocgnn_scale.benchmark.clock import now
 from ocgnn_scale.benchmark.machine import describe_host
 from ocgnn_scale.benchmark.ops import kernel_rates
 from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.engine import Executor
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.fitting import new_step
+from ocgnn_scale.fitting import new_model
+from ocgnn_scale.gnn.inputs import Inputs
 from ocgnn_scale.gnn.training.history import History
 from ocgnn_scale.gnn.training.loop import train
+from ocgnn_scale.gnn.training.setup import new_step
 from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
-from ocgnn_scale.recipes import Recipe, Schema, new_recipe
-from ocgnn_scale.scoring.layerwise import Prepared
 from ocgnn_scale.settings import Settings
 
 _WARM_STEPS = 5  # they compile the kernels, and on a GPU capture the step
@@ -30,24 +31,29 @@ _PHASES = ("sample", "forward", "backward_and_update")
 
 
 def benchmark(
-    settings: Settings, graph: Graph, roles: Roles, *, ranks: Ranks = SOLO, seconds: float = 2.0,
+    settings: Settings,
+    graph: Graph,
+    roles: Roles,
+    *,
+    ranks: Ranks = SOLO,
+    seconds: float = 2.0,
     training_only: bool = False,
-) -> dict[str, Any]:  # fmt: skip
+) -> dict[str, Any]:
     """Train for about `seconds`, or for the steps or epochs that are set, and time each part."""
     if settings.inductive:
         raise InputError("bench trains on the whole graph; leave inductive unset")
-    recipe = new_recipe(replace(settings.filled({}), directed=graph.directed), Schema.of(graph, settings))
-    recipe.check(graph, roles)
+    model = new_model(settings, graph, roles)
     device = ranks.device(settings.device)
     backend = ranks.on_local_rank_zero(lambda: kernels.resolve_backend(settings.backend, device))
     began = now(device)
-    data = recipe.prepare(graph, ranks)
-    step = new_step(recipe, data, roles)
+    run = model.executor(graph, ranks, fitting=True)
+    run.split = model.split(run, roles)
+    step = new_step(model.network, run)
     prepared = now(device) - began
 
     found: dict[str, Any] = {
         "graph": {"nodes": graph.num_nodes, "edges": graph.num_edges, "features": graph.num_features},
-        "settings": recipe.settings.values(),
+        "settings": model.settings.values(),
         "machine": describe_host(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "backend": backend,
@@ -59,10 +65,10 @@ def benchmark(
         found |= _training(step, settings, device, seconds)
         found["phase_seconds"] = _phases(step, max(1, found["steps"] // 4), device)
     if not training_only:
-        found["score_seconds"] = _scoring(recipe, data, roles, seconds)
+        found["score_seconds"] = _scoring(model, run, seconds)
     found["peak_memory_gib"] = _peak_memory(ranks, device)  # before the probes below add their own
     if not training_only:
-        found |= ranks.on_rank_zero(lambda: _kernels(data, recipe.settings, seconds / 10))
+        found |= ranks.on_rank_zero(lambda: _kernels(model.network.inputs(run), run, seconds / 10))
     return found
 
 
@@ -92,31 +98,33 @@ def _training(step: Step, settings: Settings, device: torch.device, seconds: flo
 def _phases(step: Step, steps: int, device: torch.device) -> dict[str, float]:
     """Median seconds of each part of a step. A GPU is waited for after each, so they add up to more there."""
     marks = []
-    step.objective.train()
+    step.network.train()
     for number in range(steps):
         began = now(device)
         batch, weights = step.batch(number)
         sampled = now(device)
-        loss = step.objective.loss(batch, weights.split(step.sizes), step.ranks)
+        loss = step.network.loss(batch, weights.split(step.sizes), step.ranks)
         forward = now(device)
-        step.optimizer.descend(loss, step.ranks)
+        step.optimizer.step(loss, step.ranks)
         marks.append([began, sampled, forward, now(device)])
-    step.objective.eval()
+    step.network.eval()
     medians = torch.tensor(marks, dtype=torch.float64).diff().median(0).values
     return dict(zip(_PHASES, medians.tolist(), strict=True))
 
 
-def _scoring(recipe: Recipe, data: Prepared, roles: Roles, seconds: float) -> float:
+def _scoring(model: Model, run: Executor, seconds: float) -> float:
     """A first pass also compiles and fits. Where it is so short that this could show, a second is timed."""
-    began = now(data.x.device)
-    recipe.conclude(data, roles)
-    taken = now(data.x.device) - began
-    if data.ranks.on_rank_zero(lambda: taken >= max(10.0, seconds)):
+    began = now(run.device)
+    model.network.after_training(run)
+    run.compute(model.head.name)
+    taken = now(run.device) - began
+    if run.ranks.on_rank_zero(lambda: taken >= max(10.0, seconds)):
         return taken
-    data = recipe.prepare(data.graph, data.ranks)  # afresh, so that nothing is kept from the first
-    began = now(data.x.device)
-    recipe.measure(data)
-    return now(data.x.device) - began
+    run = model.executor(run.graph, run.ranks)  # afresh, so that nothing is kept from the first
+    run.compute(*model.network.gathers)
+    began = now(run.device)
+    run.compute(model.head.name)
+    return now(run.device) - began
 
 
 def _peak_memory(ranks: Ranks, device: torch.device) -> dict[str, float]:
@@ -129,11 +137,11 @@ def _peak_memory(ranks: Ranks, device: torch.device) -> dict[str, float]:
     return dict(zip(peaks, most.tolist(), strict=True))
 
 
-def _kernels(data: Prepared, settings: Settings, seconds: float) -> dict[str, Any]:
+def _kernels(data: Inputs, run: Executor, seconds: float) -> dict[str, Any]:
     """On the device of the whole-graph passes, with one rank's threads."""
     x = data.x.detach()
-    with kernels.use_backend(data.backend):
-        rates = kernel_rates(x, data.neighbors, settings, seconds)
+    with kernels.use_backend(run.backend):
+        rates = kernel_rates(x, data.neighbors, run.settings, seconds)
     bandwidth = machine_bandwidth(x[0].nbytes, x.device, seconds)
     return {
         "kernel_device": str(x.device),

@@ -10,12 +10,12 @@ from ocgnn_scale.cli.source import Source
 from ocgnn_scale.errors import InputError
 
 if TYPE_CHECKING:
-    from ocgnn_scale.scoring.explanation import Explanation
+    from ocgnn_scale.decision.explanation import Explanation
 
 
 @expand_flags
 def explain(model: Model, source: Source, as_json: JsonFlag = False) -> None:
-    """Say which views, features and neighbours drive the scores of some nodes."""
+    """Say which base detectors, features and neighbours drive the scores of some nodes."""
     if model.nodes is None:
         raise InputError("explain needs --nodes, a file with one node id a line")
     with model.opened(source) as (detector, graph, nodes, ranks):
@@ -27,7 +27,7 @@ def explain(model: Model, source: Source, as_json: JsonFlag = False) -> None:
 def _text(found: "Explanation") -> str:
     p_value = "" if found.p_value is None else f", p = {found.p_value:.2g}"
     lists = {
-        "views": [f"{view} {part:.3g}" for view, part in found.views.items() if part],
+        "detectors": [f"{view} {part:.3g}" for view, part in found.views.items() if part],
         "features": [f"{f['name']} ({f['deviation']:+.1f}) {f['contribution']:.2g}" for f in found.features],
         "neighbours": [f"{n['node']} ({n['contribution']:.2g})" for n in found.neighbors],
     }

@@ -4,13 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from ocgnn_scale import kernels
 from ocgnn_scale.datasets.protocol import Protocol
 from ocgnn_scale.evaluation.metrics import flag_metrics, ranking_metrics
 from ocgnn_scale.fitting import Fit, Stopwatch
-from ocgnn_scale.gnn.sampling import BlockSampler
 from ocgnn_scale.report.findings import MAP_NODES, TOP_NODES, Findings, Suspect
 from ocgnn_scale.report.page import write_report
 from ocgnn_scale.report.results import write_scores
@@ -26,25 +23,25 @@ def write_results(
     with clock.phase("write"):
         quality = _quality(found, protocol)
         findings = _findings(title, found, protocol, quality)
-        save_model(found.recipe, folder)
-        write_scores(folder / SCORES, found.data.graph, found.columns)
+        save_model(found.model, folder)
+        write_scores(folder / SCORES, found.run.graph, found.columns)
         write_report(folder / REPORT, findings)
-    graph = found.data.graph
+    graph = found.run.graph
     metrics = quality | {
         "rule": protocol.rule,
         "nodes": graph.num_nodes,
         "edges": graph.num_edges,
         "test_nodes": len(protocol.test),
         "flagged": int(found.columns["flagged"].sum()),
-        "threshold": found.recipe.threshold(),
-        "notes": found.recipe.notes,
+        "threshold": found.model.calibrator.threshold(),
+        "notes": found.model.notes,
         "steps": found.history.steps,
         "loss": found.history.loss[-1],
         "sampled_edges": found.history.sampled_edges,
         "outside_share": None,
-        **found.recipe.objective.metrics(),
+        **found.model.network.metrics(),
         "resumed_from_step": found.resumed_from_step,
-        "ranks": found.data.ranks.size,
+        "ranks": found.run.ranks.size,
         "seeds_per_second": found.seeds / clock["train"],
         "seconds": clock,
     }
@@ -62,7 +59,7 @@ def _quality(found: Fit, protocol: Protocol) -> dict[str, Any]:
 
 
 def _findings(title: str, found: Fit, protocol: Protocol, quality: dict[str, Any]) -> Findings:
-    recipe, history, scores = found.recipe, found.history, found.columns["score"]
+    model, history, scores = found.model, found.history, found.columns["score"]
     cut = np.partition(scores, -min(TOP_NODES, len(scores)))[-min(TOP_NODES, len(scores))]
     top = np.flatnonzero(scores >= cut)
     top = top[np.argsort(-scores[top], kind="stable")[:TOP_NODES]]
@@ -70,10 +67,10 @@ def _findings(title: str, found: Fit, protocol: Protocol, quality: dict[str, Any
         len(scores), min(MAP_NODES - TOP_NODES, len(scores)), replace=False
     )
     map_nodes = np.union1d(top, sample)
-    evaluated, threshold = quality["auroc"] is not None, recipe.threshold()
+    evaluated, threshold = quality["auroc"] is not None, model.calibrator.threshold()
     curves = {"step": range(1, history.steps + 1), "loss": history.loss, "radius": np.sqrt(history.radius2)}
     return Findings(
-        found.data.graph,
+        found.run.graph,
         scores,
         found.columns["flagged"],
         float(scores.max()) if threshold is None else threshold,
@@ -86,24 +83,14 @@ def _findings(title: str, found: Fit, protocol: Protocol, quality: dict[str, Any
         test_labels=protocol.truth if evaluated else None,
         metrics={name: quality[name] for name in ("auroc", "average_precision") if evaluated},
         map_nodes=map_nodes,
-        embeddings=_sampled_embeddings(found, map_nodes),
-        notes=[f"{protocol.rule[0].upper()}{protocol.rule[1:]}.", *recipe.notes],
-        settings=recipe.settings.values(),
+        embeddings=model.network.sampled_embeddings(found.run, map_nodes).numpy(),
+        notes=[f"{protocol.rule[0].upper()}{protocol.rule[1:]}.", *model.notes],
+        settings=model.settings.values(),
     )
 
 
 def _suspects(found: Fit, nodes: list[int]) -> list[Suspect]:
-    if found.recipe.settings.objective != "one-class":
+    if found.model.settings.objective != "one-class":
         return list(map(Suspect, nodes))
-    explained = found.recipe.explain(found.data, found.measured, nodes, found.data.graph.names)
+    explained = found.model.explain(found.run, nodes, found.run.graph.names)
     return [Suspect(node, why.reasons, why.views) for node, why in zip(nodes, explained, strict=True)]
-
-
-def _sampled_embeddings(found: Fit, nodes: Any) -> Any:
-    """Good enough for a map, at the cost of a batch and not of a pass over the graph."""
-    data, encoder = found.data, found.recipe.objective.encoder
-    sampler, device = BlockSampler(data.neighbors, data.x, encoder.fanout), data.x.device
-    key = torch.zeros(1, dtype=torch.int64, device=device)
-    with torch.no_grad(), kernels.use_backend(data.backend):
-        batches = torch.from_numpy(nodes).to(device).split(found.recipe.settings.batch_size or len(nodes))
-        return torch.cat([encoder(sampler(seeds, key)) for seeds in batches]).cpu().numpy()

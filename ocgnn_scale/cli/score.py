@@ -50,7 +50,7 @@ class Model:
             for note in graph.notes:
                 progress.say(note)
             try:
-                detector.model_.schema.check(graph, detector)
+                detector.model_.signature.check(graph, detector)
             except InputError as error:
                 raise InputError(f"{source.name}: {error}") from None
             yield detector, graph, None if self.nodes is None else read_nodes(self.nodes, graph), ranks

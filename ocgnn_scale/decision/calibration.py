@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from ocgnn_scale.engine import Fitted, Nodes
 from ocgnn_scale.errors import InputError
 
 DEFAULT_RATE = 0.05
@@ -56,7 +59,7 @@ class Budget:
     scores: NDArray[np.float32]
     """Evenly spaced order statistics of those scores, rising."""
 
-    default_rate = DEFAULT_RATE
+    default_rate: float = DEFAULT_RATE
 
     @classmethod
     def of(cls, scores: NDArray[np.float32]) -> "Budget":
@@ -72,6 +75,70 @@ class Budget:
             f"The top {_percent(rate)} of nodes are flagged, as an alert budget: "
             "with no normals held out there is no false-alarm rate, and no p-value."
         )
+
+
+class Calibrator(Fitted):
+    """Sets the threshold: on held-out normals where there are any, and else as an alert budget."""
+
+    held_out_scores: Tensor
+    budget_scores: Tensor
+
+    def __init__(self, rate: float | None, budget: float = DEFAULT_RATE) -> None:
+        """`rate` is the user's false-alarm rate, and `budget` the share to flag where nothing else says."""
+        super().__init__()
+        self.rate, self.budget = rate, budget
+
+    def check(self, held_out: Nodes | None) -> None:
+        """Refuse, before any work is done, a rate that the held-out normals are too few for."""
+        if held_out is not None and self.rate is not None:
+            require_normals(len(held_out), self.rate)
+
+    def fit(self, scores: NDArray[np.float32], held_out: Nodes | None) -> None:
+        if held_out is not None and len(held_out):
+            self.held_out_scores = torch.from_numpy(np.sort(scores[held_out]))
+        else:
+            self.budget_scores = torch.from_numpy(Budget.of(scores).scores)
+
+    def threshold(self, rate: float | None = None) -> float | None:
+        """Scores above this are flagged. A rate of None is the model's own."""
+        return self._rule.threshold(rate or self.rate or self._rule.default_rate)
+
+    def p_values(self, scores: NDArray[np.float32]) -> NDArray[np.float64] | None:
+        return self._rule.p_values(scores) if isinstance(self._rule, Conformal) else None
+
+    def describe(self) -> list[str]:
+        return [self._rule.describe(self.rate or self._rule.default_rate)]
+
+    @property
+    def _rule(self) -> Conformal | Budget:
+        if hasattr(self, "held_out_scores"):
+            return Conformal(self.held_out_scores.numpy())
+        return Budget(self.budget_scores.numpy(), self.budget)
+
+
+class FixedThreshold(Calibrator):
+    """For a model that holds no normals out. With a threshold of None it flags nothing."""
+
+    def __init__(self, rate: float | None, threshold: float | None = None) -> None:
+        super().__init__(rate)
+        self.fixed = threshold
+
+    def check(self, held_out: Nodes | None) -> None:
+        self.threshold(self.rate)
+
+    def fit(self, scores: NDArray[np.float32], held_out: Nodes | None) -> None:
+        pass
+
+    def threshold(self, rate: float | None = None) -> float | None:
+        if rate is not None:
+            raise InputError("this model holds no normals out, so it cannot keep a false-alarm rate")
+        return self.fixed
+
+    def p_values(self, scores: NDArray[np.float32]) -> None:
+        return None
+
+    def describe(self) -> list[str]:
+        return []
 
 
 def require_normals(held_out: int, rate: float) -> None:

@@ -9,9 +9,13 @@ from torch import Tensor, nn
 
 from ocgnn_scale import kernels
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.gnn.inference import layerwise
+from ocgnn_scale.gnn.inputs import Inputs
 from ocgnn_scale.gnn.sampling.blocks import Batch, in_place
 from ocgnn_scale.gnn.stages import Attention, Convolution, Linear, Stage
+from ocgnn_scale.graph import Graph
 from ocgnn_scale.kernels import Neighbors
+from ocgnn_scale.kernels.neighbors import Reduce
 from ocgnn_scale.settings import Settings
 
 
@@ -35,8 +39,48 @@ ENCODERS = {
 _DROPOUT_STREAMS = 64  # the streams below this one are the sampler's
 
 
-class Encoder(nn.Module):
-    """Maps feature rows of width `inputs` to embeddings of width `outputs`.
+class BaseEncoder(nn.Module):
+    """What a network needs of its encoder. `forward(batch)` gives the [seeds, width] embeddings."""
+
+    width: int
+    fanout: list[int]
+    """For the sampler, the seeds' own hop first. 0 is a stage that reads only the node itself."""
+    reach: int
+    """How many hops away a node can be and still change an embedding."""
+    normalization: str | None = None
+    self_loops = False
+    first_reduce: Reduce | None = None
+    """How the first layer aggregates, where that does not depend on the weights."""
+    capture_obstacle: str | None = None
+
+    def distance(self, batch: Batch, center: Tensor) -> Tensor:
+        """[seeds] squared distances of the embeddings from the centre."""
+        distances: Tensor = (self(batch) - center).square().sum(1)
+        return distances
+
+    def infer(self, inputs: Inputs, center: Tensor | None = None) -> Tensor:
+        """For all nodes and from all neighbours: [N, width] embeddings, or [N] distances from a centre."""
+        raise NotImplementedError
+
+    def input_gradient(self, batch: Batch, center: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows of `batch.x` that the seeds' distances depend on, and the gradient at each of them."""
+        raise NotImplementedError
+
+    def batch_bytes(self, seeds: int, graph: Graph, inputs: int) -> int:
+        """A bound on the memory for a batch's rows and their gradients."""
+        size, rows = 0, seeds
+        for hop, fanout in enumerate(self.fanout):
+            entries = rows * fanout if fanout >= 0 else min(graph.num_edges, rows * int(graph.degrees.max()))
+            size += 8 * entries + 8 * rows * (self._width_at(hop) + inputs * (hop == len(self.fanout) - 1))
+            rows = min(rows + entries, seeds + graph.num_nodes)
+        return size
+
+    def _width_at(self, hop: int) -> int:
+        return self.width
+
+
+class Encoder(BaseEncoder):
+    """Maps feature rows of width `inputs` to embeddings of width `outputs`, on the fused kernels.
 
     Encoders that train side by side take different `stream`s, which gives each its own weights and dropout.
     """
@@ -58,7 +102,9 @@ class Encoder(nn.Module):
                 self.add_module(f"stage{len(self.stages)}", stage)
                 self.stages.append(stage)
                 self.fanout.insert(0, settings.fanout[depth - 1 - layer] if stage.reads_neighbors else 0)
-        self.stages[-1].relu = False
+        first = self.stages[0]
+        self.stages[-1].relu, self.width, self.reach = False, outputs, sum(map(bool, self.fanout))
+        self.first_reduce = first.reduce if isinstance(first, Convolution) and first.reads_neighbors else None
 
         generator = torch.Generator().manual_seed((settings.seed + 0x9E3779B9 * stream) % 2**32)
         for weight in self.parameters():
@@ -72,6 +118,22 @@ class Encoder(nn.Module):
     def distance(self, batch: Batch, center: Tensor) -> Tensor:
         """[seeds] squared distances of the embeddings from the centre, through the fused op."""
         return self.stages[-1].distance(*self._last_inputs(batch), center)
+
+    def infer(self, inputs: Inputs, center: Tensor | None = None) -> Tensor:
+        return layerwise(self.stages, inputs, center)
+
+    def input_gradient(self, batch: Batch, center: Tensor) -> tuple[Tensor, Tensor]:
+        first = batch.blocks[0]
+        read = torch.cat([first.indices, first.own]).clamp(min=0).unique()
+        x = batch.x[read].float().requires_grad_()  # the gradient of all of x would be as large as x
+        indices, own = (torch.searchsorted(read, part).masked_fill(part < 0, -1) for part in first[2:4])
+        scale = None if first.column_scale is None else first.column_scale[read]
+        first = first._replace(indices=indices.int(), own=own.int(), num_sources=len(x), column_scale=scale)
+        distances = self.distance(batch._replace(x=x, blocks=[first, *batch.blocks[1:]]), center)
+        return read, torch.autograd.grad(distances.sum(), x)[0]
+
+    def _width_at(self, hop: int) -> int:
+        return self.stages[-1 - hop].width
 
     def _last_inputs(self, batch: Batch) -> tuple[Tensor, Neighbors, Tensor]:
         """Run every stage but the last, and return what that one takes."""

@@ -15,7 +15,7 @@ from ocgnn_scale.graph.invariants import check_adjacency, check_node_data
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.precision import BFLOAT16 as BFLOAT16
 from ocgnn_scale.graph.precision import widen
-from ocgnn_scale.graph.rows import row_sums
+from ocgnn_scale.graph.rows import column_totals, row_sums
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -55,6 +55,8 @@ class Graph:
     """[N] in a `neighborhood`, the degrees in the graph that it was cut from."""
     full_strengths: NDArray[np.float32] | None = None
     """[N] likewise for the strengths, where there are weights."""
+    full_outgoing: NDArray[np.float32] | None = None
+    """[N, 2] likewise for `outgoing`, where edges are directed."""
     store: Path | None = field(default=None, init=False)
     """The store that this very graph was opened from. A graph derived from it has none."""
     _checked: tuple[object, ...] = ()  # which adjacency arrays were checked, so that `replace` skips the pass
@@ -119,6 +121,15 @@ class Graph:
         if self.full_strengths is not None:
             return self.full_strengths
         return row_sums(self.indptr, self.weights, np.arange(self.num_nodes))
+
+    @cached_property
+    def outgoing(self) -> NDArray[np.float32]:
+        """[N, 2] how many nodes each node sends to, and the total weight that it sends."""
+        if self.full_outgoing is not None:
+            return self.full_outgoing
+        if not self.directed:
+            return np.column_stack([self.degrees.astype(np.float32), self.strengths])
+        return column_totals(self.indices, self.weights, self.num_nodes)
 
     def rows(self, positions: NDArray[Any] | slice) -> NDArray[np.float32]:
         """Features as float32. A slice of float32 features is a view: do not write to it."""

@@ -35,6 +35,7 @@ def check_node_data(graph: Any) -> None:
         ("y", np.int32, (nodes, None) if getattr(graph.y, "ndim", 1) == 2 else (nodes,)),
         ("full_degrees", np.int32, (nodes,)),
         ("full_strengths", np.float32, (nodes,)),
+        ("full_outgoing", np.float32, (nodes, 2)),
     ]
     for name, dtype, shape in optional:
         if (array := getattr(graph, name)) is not None:

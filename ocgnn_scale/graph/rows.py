@@ -33,3 +33,16 @@ def row_sums(
         filled = np.flatnonzero(np.diff(offsets))  # reduceat has no empty sum
         sums[chunk][filled] = np.add.reduceat(values[at], offsets[filled], dtype=np.float64)
     return sums
+
+
+def column_totals(
+    indices: NDArray[np.int32], values: NDArray[np.float32] | None, columns: int
+) -> NDArray[np.float32]:
+    """[columns, 2] the number of entries in each column, and their sum."""
+    counts, sums = np.zeros((2, columns))
+    for part in memory.row_chunks(len(indices), 8):
+        np.add.at(counts, indices[part], 1.0)
+        if values is not None:
+            np.add.at(sums, indices[part], values[part].astype(np.float64))
+    totals = np.column_stack([counts, counts if values is None else sums])
+    return totals.clip(max=np.finfo(np.float32).max).astype(np.float32)

@@ -26,7 +26,7 @@ FORMAT = "ocgnn-scale store"
 VERSION = 1
 MANIFEST = "store.json"
 
-_ARRAYS = ("indptr", "indices", "x", "weights", "y", "full_degrees", "full_strengths")
+_ARRAYS = ("indptr", "indices", "x", "weights", "y", "full_degrees", "full_strengths", "full_outgoing")
 _TEXTS = ("feature_names", "class_names", "notes")
 _IDS = "ids.arrow"
 

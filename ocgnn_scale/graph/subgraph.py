@@ -14,10 +14,11 @@ from ocgnn_scale.system import memory
 
 
 def neighborhood(graph: Graph, nodes: Any, hops: int) -> tuple[Graph, NDArray[np.int64], NDArray[np.int64]]:
-    """The ball of radius `hops` around the positions `nodes`, reading nothing outside it.
+    """The ball of radius `hops` around the positions `nodes`.
 
     Rows of nodes nearer than `hops` are whole and rows on the rim are empty, while `degrees` and `strengths`
     stay those of `graph`. So a model of `hops` layers gives the full graph's outputs at `nodes`.
+    Nothing outside the ball is read, except to count a directed graph's outgoing edges.
     Returns the ball, the positions of `nodes` in it, and the position in `graph` of each of its nodes.
     """
     nodes = locate(nodes, graph.num_nodes, None)
@@ -39,7 +40,9 @@ def neighborhood(graph: Graph, nodes: Any, hops: int) -> tuple[Graph, NDArray[np
         strengths = row_sums(graph.indptr, graph.weights, ball)
     else:
         strengths = graph.full_strengths[ball]
-    part = replace(_restricted(graph, ball, inner), full_degrees=degrees, full_strengths=strengths)
+    outgoing = graph.outgoing[ball] if graph.directed else None
+    part = _restricted(graph, ball, inner)
+    part = replace(part, full_degrees=degrees, full_strengths=strengths, full_outgoing=outgoing)
     return part, ball.searchsorted(nodes), ball
 
 
@@ -80,6 +83,7 @@ def _restricted(graph: Graph, kept: NDArray[np.int64], receivers: NDArray[np.int
         splits={name: moved[moved >= 0] for name, moved in splits.items()},
         full_degrees=None,
         full_strengths=None,
+        full_outgoing=None,
     )
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from ocgnn_scale.features.projection import principal_axes
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.report.charts import HEIGHT, WIDTH
 
@@ -57,12 +59,8 @@ def project(embeddings: NDArray[Any]) -> NDArray[np.int64]:
     points *= np.minimum(np.arcsinh(radii / np.median(radii)), 3) / radii
     points -= points.mean(axis=0)
 
-    # Subspace iteration takes time linear in the width, where a full decomposition takes its cube.
-    basis = np.random.default_rng(0).normal(size=(points.shape[1], 6))
-    for _ in range(8):
-        basis = np.linalg.qr(points.T @ (points @ basis))[0]
-    plane = np.zeros((len(points), 2))
-    components = np.linalg.svd(points @ basis, full_matrices=False)[0][:, :2]
+    axes = principal_axes(torch.from_numpy(points), 2, torch.Generator().manual_seed(0))
+    components, plane = points @ axes.numpy(), np.zeros((len(points), 2))
     plane[:, : components.shape[1]] = components
 
     span = np.ptp(plane, axis=0)

@@ -10,7 +10,7 @@ def test_steps_equal_those_of_torchs_adamw():
     theirs = [weight.detach().clone().requires_grad_() for weight in ours]
     optimizer, reference = AdamW(ours, 0.01, 0.3), torch.optim.AdamW(theirs, lr=0.01, weight_decay=0.3)
     for _ in range(20):
-        optimizer.descend(sum(weight.sin().sum() for weight in ours), SOLO)
+        optimizer.step(sum(weight.sin().sum() for weight in ours), SOLO)
         reference.zero_grad()
         sum(weight.sin().sum() for weight in theirs).backward()
         reference.step()

@@ -6,8 +6,8 @@ import torch
 
 from ocgnn_scale import OCGNN, Graph, progress
 from ocgnn_scale.datasets.protocol import choose_protocol
+from ocgnn_scale.engine import placement
 from ocgnn_scale.fitting import fit
-from ocgnn_scale.gnn.training import placement
 from ocgnn_scale.kernels import backends
 from ocgnn_scale.settings import Settings
 from tests.pretend_gpu import PretendGPU

@@ -23,7 +23,10 @@ def test_a_checkpoint_keeps_its_moment_while_training_goes_on(tmp_path):
     graph, path, kept = random_graph(), tmp_path / "checkpoint", {}
 
     def keep(metrics):
-        kept[metrics["epoch"]] = read_tensors(path)[0]["objective"]
+        kept[metrics["epoch"]] = {
+            name.removeprefix("operators.sphere."): value
+            for name, value in read_tensors(path)[0]["model"].items()
+        }
 
     fit(
         quick(steps=5, checkpoint_every=1), graph, choose_protocol(graph), checkpoint_path=path, on_epoch=keep
@@ -74,7 +77,7 @@ def test_a_resumed_fit_is_bit_for_bit_the_unbroken_one(tmp_path, settings):
     assert 0 < resumed.resumed_from_step < 100
     assert resumed.history.loss == unbroken.history.loss
     assert resumed.history.sampled_edges == unbroken.history.sampled_edges
-    assert resumed.recipe.objective.metrics() == unbroken.recipe.objective.metrics()
+    assert resumed.model.network.metrics() == unbroken.model.network.metrics()
     assert np.array_equal(resumed.columns["score"], unbroken.columns["score"])
 
 

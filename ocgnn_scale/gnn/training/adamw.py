@@ -29,7 +29,7 @@ class AdamW(nn.Module):
         self.register_buffer("variance", torch.zeros_like(self._flat))
         self.register_buffer("steps", self._flat.new_zeros(()))
 
-    def descend(self, loss: Tensor, ranks: Ranks) -> None:
+    def step(self, loss: Tensor, ranks: Ranks) -> None:
         """Take a step on the sum of the ranks' losses."""
         gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
         gradient = ranks.sum(torch.cat([part.reshape(-1) for part in gradients]))

@@ -19,12 +19,17 @@ _REPORT_EVERY = 16  # steps between waits for the device and for the other ranks
 
 
 def train(
-    step: Step, steps: int, history: History, *,
-    on_epoch: EpochCallback | None = None, save: Callable[[], None] | None = None, save_every: int = 1,
-) -> None:  # fmt: skip
+    step: Step,
+    steps: int,
+    history: History,
+    *,
+    on_epoch: EpochCallback | None = None,
+    save: Callable[[], None] | None = None,
+    save_every: int = 1,
+) -> None:
     """Go on from the end of `history` up to `steps`. With `save`, Ctrl-C and SIGTERM save and then stop."""
     per_epoch, records = step.groups[0].steps_per_epoch, []
-    step.objective.train()
+    step.network.train()
     with progress.bar("Training", steps - history.steps) as advance, _signals(bool(save)) as signals:
         for done in range(history.steps + 1, steps + 1):
             records.append(step(done - 1))
@@ -38,11 +43,11 @@ def train(
             records.clear()
             if save and (save_is_due or stop):
                 save()
-            if on_epoch and epoch_ends:
-                on_epoch(_epoch_metrics(history, per_epoch) | step.objective.metrics())
+            if on_epoch and epoch_ends and _asks_to_stop(on_epoch, step, history) and not stop:
+                break
             if stop:
                 raise Interrupted(f"stopped at step {done:,} of {steps:,} and saved", stop)
-    step.objective.eval()
+    step.network.eval()
 
 
 def _report(records: list[Tensor], signum: int, history: History, ranks: Ranks) -> int:
@@ -52,6 +57,15 @@ def _report(records: list[Tensor], signum: int, history: History, ranks: Ranks) 
     mine[:, :2] = everyone[:, :-1, :2].sum(0)
     history.extend(mine)
     return int(everyone[:, -1].max())
+
+
+def _asks_to_stop(on_epoch: EpochCallback, step: Step, history: History) -> bool:
+    """Call back, and return whether the callback raised `StopIteration` on any rank."""
+    try:
+        on_epoch(_epoch_metrics(history, step.groups[0].steps_per_epoch) | step.network.metrics())
+    except StopIteration:
+        return bool(step.ranks.sum(torch.ones(1)))
+    return bool(step.ranks.sum(torch.zeros(1)))
 
 
 def _epoch_metrics(history: History, per_epoch: int) -> dict[str, float]:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocgnn_scale.gnn.networks.network import Network
 from ocgnn_scale.gnn.sampling import Batch, BlockSampler, Seeds
 from ocgnn_scale.gnn.sampling.seeds import share
 from ocgnn_scale.gnn.training.adamw import AdamW
 from ocgnn_scale.kernels import random_key
-from ocgnn_scale.objectives.objective import Objective
 from ocgnn_scale.ranks import Ranks
 
 
@@ -18,10 +18,15 @@ class Step:
     """Calling it with a step's number trains on that step's batch, without waiting for the device."""
 
     def __init__(
-        self, objective: Objective, optimizer: AdamW, sampler: BlockSampler, groups: Sequence[Seeds],
-        seed: int, ranks: Ranks,
-    ) -> None:  # fmt: skip
-        self.objective, self.optimizer, self.sampler = objective, optimizer, sampler
+        self,
+        network: Network,
+        optimizer: AdamW,
+        sampler: BlockSampler,
+        groups: Sequence[Seeds],
+        seed: int,
+        ranks: Ranks,
+    ) -> None:
+        self.network, self.optimizer, self.sampler = network, optimizer, sampler
         self.groups, self.seed, self.ranks = groups, seed, ranks
         self.sizes = [-(-group.batch_size // ranks.size) for group in groups]
         self.seeds_taken = 0  # by all ranks
@@ -50,6 +55,6 @@ class Step:
         return self.learn(self.sampler(seeds, key), weights)
 
     def learn(self, batch: Batch, weights: Tensor) -> Tensor:
-        loss = self.objective.loss(batch, weights.split(self.sizes), self.ranks)
-        self.optimizer.descend(loss, self.ranks)
-        return torch.stack([loss.detach().double(), batch.sampled_edges, self.objective.radius()])
+        loss = self.network.loss(batch, weights.split(self.sizes), self.ranks)
+        self.optimizer.step(loss, self.ranks)
+        return torch.stack([loss.detach().double(), batch.sampled_edges, self.network.radius()])

@@ -1,0 +1,127 @@
+"""Why a node scores as it does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ocgnn_scale.decision.heads import Columns, Head
+from ocgnn_scale.detectors.detector import Detector
+from ocgnn_scale.engine import Chunk, Executor, Operator
+
+Names = Callable[[Any], NDArray[Any]]
+"""From positions to the user's own ids."""
+
+LISTED = 5
+"""Features and neighbours in an explanation, at most."""
+
+_MINOR = 0.15  # a detector with less than this share of the score is not worth a sentence
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A contribution is the part of the score that is put down to a feature or a neighbour."""
+
+    node: Any
+    score: float
+    flagged: bool
+    p_value: float | None
+    views: dict[str, float]
+    """What each base detector adds, the largest first."""
+    features: list[dict[str, Any]]
+    """The "name", "deviation" from the usual and "contribution" of those that add most."""
+    neighbors: list[dict[str, Any]]
+    """The "node" and "contribution" of those that add most."""
+    reasons: list[str]
+    """A sentence for each base detector that finds the node unusual, the strongest first."""
+
+
+class _Effects(NamedTuple):
+    """How much each of a node's columns and neighbours raises one detector's value."""
+
+    columns: Tensor
+    neighbors: Tensor
+
+
+def explain(run: Executor, head: Head, node: int, results: Columns, names: Names) -> Explanation:
+    """Share each detector's part of the score among whatever raises it, and add up.
+
+    `run` is on the host, and `results` have this node's row alone.
+    """
+    labelled = [operator for operator in run.operators.values() if operator.labels]
+    labels = [label for operator in labelled for label in operator.labels]
+    with run.computing():
+        values = {operator.name: run.at([node])[operator.name].clone() for operator in labelled}
+    deviations = torch.cat([row[0] for row in values.values()])
+    neighbors = torch.tensor(run.graph.neighbors(node), dtype=torch.int64)
+    parts = dict(sorted(head.parts(run[head.name][node]).items(), key=lambda item: -item[1][0]))
+    total = sum(part for part, _ in parts.values())
+
+    blame, reasons = torch.zeros(len(labels) + len(neighbors)), []
+    for name, (part, notable) in parts.items():
+        detector = run.operators[name]
+        if not part or not isinstance(detector, Detector):
+            continue
+        effects = _effects(detector, _differentiable(run, node, values), values, neighbors)
+        raised = torch.cat(effects).nan_to_num().clamp(min=0)
+        blame += part * raised / raised.sum().clamp(min=1e-30)
+        if notable and part > _MINOR * total:
+            listed = [f"{labels[j]} ({deviations[j]:+.1f})" for j in _largest(effects.columns, 3)]
+            if others := _largest(effects.neighbors, 3):
+                ids = ", ".join(map(str, names(neighbors[others].numpy())))
+                listed.append(f"neighbour{'s' * (len(others) > 1)} {ids}")
+            reasons.append(f"{detector.reason}: {', '.join(listed)}" if listed else detector.reason)
+    own, around = blame.split([len(labels), len(neighbors)])
+    return Explanation(
+        node=names([node]).tolist()[0],
+        score=float(results["score"][0]),
+        flagged=bool(results["flagged"][0]),
+        p_value=float(results["p_value"][0]) if "p_value" in results else None,
+        views={name: part for name, (part, _) in parts.items()},
+        features=[
+            {"name": labels[j], "deviation": float(deviations[j]), "contribution": float(own[j])}
+            for j in _largest(own, LISTED)
+        ],
+        neighbors=[
+            {"node": names([int(neighbors[i])]).tolist()[0], "contribution": float(around[i])}
+            for i in _largest(around, LISTED)
+        ],
+        reasons=reasons,
+    )
+
+
+def _differentiable(run: Executor, node: int, leaves: dict[str, Tensor]) -> Chunk:
+    """A chunk of one node that computes its columns afresh from the `leaves`, so that autograd can follow."""
+
+    def follows(operator: Operator) -> bool:
+        inputs = (run.operators[name] for name in operator.reads if name in run.operators)
+        by_rows = not (operator.hops or operator.whole_graph)
+        return by_rows and any(other.name in leaves or follows(other) for other in inputs)
+
+    chunk = run.at([node])
+    chunk.known = {name: row.requires_grad_() for name, row in leaves.items()}
+    chunk.afresh = {name for name, operator in run.operators.items() if follows(operator)}
+    return chunk
+
+
+def _effects(detector: Detector, chunk: Chunk, leaves: dict[str, Tensor], neighbors: Tensor) -> _Effects:
+    """A column's effect is the gradient there times its deviation: a first-order guide."""
+    with chunk.run.computing(), torch.enable_grad():
+        own, by_neighbor = detector.drivers(chunk, neighbors)
+        rows = list(leaves.values())
+        if own is None or not own.requires_grad:
+            gradients = tuple(map(torch.zeros_like, rows))
+        else:
+            gradients = torch.autograd.grad(own.sum(), rows, materialize_grads=True)
+    columns = torch.cat(gradients, 1)[0] * torch.cat(rows, 1)[0].detach()
+    return _Effects(columns, torch.zeros(len(neighbors)) if by_neighbor is None else by_neighbor.detach())
+
+
+def _largest(values: Tensor, count: int) -> list[int]:
+    """Places of up to `count` positive values, the largest first, down to a tenth of the largest."""
+    top = values.topk(min(count, len(values)))
+    places: list[int] = top.indices[top.values > top.values[:1].clamp(min=0) / 10].tolist()
+    return places

@@ -1,0 +1,52 @@
+"""Whether a node lies in a region of the graph whose features are rare among the normal nodes."""
+
+import torch
+from torch import Tensor
+
+from ocgnn_scale.detectors.detector import Detector, Drivers
+from ocgnn_scale.detectors.mahalanobis import left_out
+from ocgnn_scale.engine import Chunk, Executor, Split
+
+_LARGEST_PRIOR = 4.0
+
+
+class Novelty(Detector):
+    """The Mahalanobis distance over the features' norm, averaged twice over each node and its neighbours.
+
+    A kind of node that training never saw is only a little rare one node at a time, but its members link to
+    each other, and the average brings that out. It reads the `Gaussian` of the Mahalanobis detector.
+    """
+
+    name, reads, hops = "novelty", ("gaussian",), 2
+    reason = "Its surroundings are of a kind rare among the normals"
+
+    def prior_weight(self, split: Split) -> float:
+        """The more of a graph is known to be normal, the likelier its anomalies are yet to come."""
+        return min(split.known_odds, _LARGEST_PRIOR)
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        return _rarity(*chunk["gaussian"].T)
+
+    def update(self, values: Tensor, mean: Tensor, chunk: Chunk) -> Tensor:
+        return torch.lerp(mean, values, 1 / (chunk["degree"] + 1))
+
+    def reference_values(self, run: Executor) -> Tensor:
+        """With each fitted node's distance as it would be if that node were left out."""
+        gaussian, fitted_on = run["gaussian"], run.at(run.split.normal_sample)
+        distance, *others = fitted_on["gaussian"].T
+        rarity = _rarity(*gaussian.T)
+        rarity[fitted_on.rows] = _rarity(left_out(distance, len(distance)), *others)
+
+        def average(values: Tensor, chunk: Chunk) -> Tensor:
+            return self.update(values[chunk.rows], chunk.mean_of(values), chunk)
+
+        once = run.map_rows("Averaging novelty", lambda rows: average(rarity, Chunk(run, rows)))
+        return average(once, run.at(run.split.compared)).cpu()
+
+    def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
+        usual = self.forward(chunk.run.at(chunk.run.sample())).median()
+        return Drivers(neighbors=self.forward(chunk.run.at(neighbors.numpy())) - usual)
+
+
+def _rarity(distance: Tensor, residual: Tensor, norm: Tensor) -> Tensor:
+    return distance.hypot(residual) / (norm + 0.1)

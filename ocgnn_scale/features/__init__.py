@@ -1,0 +1,1 @@
+"""Operators that prepare what the network and the base detectors read."""

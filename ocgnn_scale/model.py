@@ -1,0 +1,120 @@
+"""A model: operators, then a head that combines them, then a calibrator. Its `state_dict` is saved."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.decision.calibration import Calibrator
+from ocgnn_scale.decision.explanation import Explanation, Names, explain
+from ocgnn_scale.decision.heads import Columns, Head
+from ocgnn_scale.engine import Executor, Operator, Split
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.features.scaling import PRECISIONS
+from ocgnn_scale.gnn.encoder import BaseEncoder, Encoder
+from ocgnn_scale.gnn.module_encoder import ModuleEncoder
+from ocgnn_scale.gnn.networks.network import Network
+from ocgnn_scale.gnn.networks.one_class import Loss
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.signature import Signature
+from ocgnn_scale.ranks import SOLO, Ranks
+from ocgnn_scale.settings import CUSTOM_ENCODER, Settings
+
+
+@dataclass(frozen=True)
+class Specification:
+    """All that a preset builds a model from."""
+
+    preset: str
+    settings: Settings
+    signature: Signature
+    module: nn.Module | None = None
+    """The user's own encoder."""
+    loss: Loss | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return PRECISIONS[self.settings.precision]
+
+    def encoder(self, inputs: int, outputs: int | None = None) -> BaseEncoder:
+        if self.settings.encoder != CUSTOM_ENCODER:
+            return Encoder(self.settings, inputs, outputs or self.settings.embedding_dim)
+        if self.module is None:
+            raise InputError(
+                "the model's encoder is your own module, of which only the weights are saved; "
+                "in Python, give the module too: OCGNN.load(path, encoder=module)"
+            )
+        return ModuleEncoder(self.module, self.settings, inputs, outputs)
+
+
+class Model(nn.Module):
+    def __init__(
+        self,
+        specification: Specification,
+        operators: Sequence[Operator],
+        head: Head,
+        calibrator: Calibrator,
+        split: Callable[[Executor, Roles], Split],
+    ) -> None:
+        """One of the `operators` is a `Network`. `split` says which nodes they are fitted on."""
+        super().__init__()
+        self.specification, self.settings, self.signature = (
+            specification,
+            specification.settings,
+            specification.signature,
+        )
+        self.operators = nn.ModuleDict({operator.name: operator for operator in operators})
+        self.head, self.calibrator, self.split = head, calibrator, split
+        self.notes: list[str] = []  # what the user should know about the fit
+        self.eval()
+
+    @property
+    def network(self) -> Network:
+        return next(operator for operator in self.operators.values() if isinstance(operator, Network))
+
+    def all_operators(self) -> Iterable[Operator]:
+        """With the head, and those that other operators bring along."""
+        return (module for module in self.modules() if isinstance(module, Operator))
+
+    def executor(self, graph: Graph, ranks: Ranks = SOLO, *, fitting: bool = False) -> Executor:
+        return Executor(graph, self.all_operators(), self.settings, ranks, fitting=fitting)
+
+    def results(self, values: Tensor, false_alarm_rate: float | None = None) -> Columns:
+        """The table for some rows of the head's column. It begins with "score" and "flagged"."""
+        table, threshold = self.head.table(values.cpu()), self.calibrator.threshold(false_alarm_rate)
+        scores = table["score"]
+        flagged = np.zeros(len(scores), bool) if threshold is None else scores > threshold
+        p_values = self.calibrator.p_values(scores)
+        return (
+            {"score": scores, "flagged": flagged}
+            | ({} if p_values is None else {"p_value": p_values})
+            | table
+        )
+
+    def explain(self, run: Executor, nodes: Sequence[int], names: Names) -> list[Explanation]:
+        """Why each of `nodes` scores as it does. Once the scores are held, no other rank need take part."""
+        if self.settings.objective != "one-class":
+            raise InputError(
+                f"only one-class models can explain a score, and this one is for {self.settings.objective}"
+            )
+        run.compute(self.head.name)
+        run = run.on_host()
+        values = run[self.head.name]
+        return [explain(run, self.head, node, self.results(values[node : node + 1]), names) for node in nodes]
+
+    @property
+    def reach(self) -> int:
+        """How many hops away a node can be and still change a score."""
+        operators = {operator.name: operator for operator in self.all_operators()}
+
+        def of(name: str) -> int:
+            if (operator := operators.get(name)) is None:
+                return 0
+            own = max(map(of, operator.reads), default=0)
+            gathered = max((of(other) + operator.gather_hops for other in operator.gathers), default=0)
+            return operator.hops + max(own, gathered)
+
+        return of(self.head.name)

@@ -1,1 +1,0 @@
-"""What a network is trained for: the hypersphere, classes, or similarity of neighbours."""

@@ -1,0 +1,120 @@
+"""The presets: each is a short function that builds an untrained model. docs/method.md explains them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ocgnn_scale.decision import splits
+from ocgnn_scale.decision.calibration import Calibrator, FixedThreshold
+from ocgnn_scale.decision.heads import MostLikelyClass, OutsideSphere, UnlikeNeighbors, WeightedSum
+from ocgnn_scale.detectors.affinity import Affinity
+from ocgnn_scale.detectors.density import StructureDensity
+from ocgnn_scale.detectors.discriminant import LinearDiscriminant
+from ocgnn_scale.detectors.extremes import ExtremeValues
+from ocgnn_scale.detectors.hypersphere import Hypersphere
+from ocgnn_scale.detectors.mahalanobis import Mahalanobis
+from ocgnn_scale.detectors.novelty import Novelty
+from ocgnn_scale.engine import Operator
+from ocgnn_scale.engine.split import SAMPLE
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.features.projection import PrincipalComponents, Residual
+from ocgnn_scale.features.scaling import Concatenate, RobustScale, Scale, Unscaled
+from ocgnn_scale.features.structure import STRUCTURE, DegreeFeatures, ScaledStructure, ScaledTotals
+from ocgnn_scale.gnn.networks.classify import Classifier
+from ocgnn_scale.gnn.networks.similarity import Similarity
+from ocgnn_scale.model import Model, Specification
+from ocgnn_scale.settings import Settings
+from ocgnn_scale.system.limits import MAX_WIDTH
+
+
+def default(spec: Specification) -> Model:
+    """The one-class network and other base detectors, weighted by the evidence for each."""
+    settings, graph = spec.settings, spec.signature
+    projection = PrincipalComponents(graph.num_features)
+    features = [
+        RobustScale("scaled", "raw", settings.scaling or "standardize", graph.labels),
+        projection,
+        Residual(projection),
+        ScaledStructure(estimate=graph.num_nodes > SAMPLE),
+        ScaledTotals(settings.directed, graph.weighted),
+        Concatenate("x", "reduced", "structure_columns", compress=True, dtype=spec.dtype),
+    ]
+    detectors = [
+        Hypersphere(spec.encoder(projection.width + len(STRUCTURE)), settings, spec.loss),
+        LinearDiscriminant(),
+        Mahalanobis(),
+        Affinity(),
+        StructureDensity(),
+        Novelty(),
+        ExtremeValues("scaled", "totals"),
+    ]
+    calibrator = Calibrator(settings.false_alarm_rate)
+    return Model(
+        spec, [*features, *detectors], WeightedSum(detectors), calibrator, splits.normals_and_unlabelled
+    )
+
+
+def paper(spec: Specification) -> Model:
+    """The paper's objective and score alone. Its flags come from held-out normals, or else are the top β."""
+    features, width = plain_features(spec)
+    network = Hypersphere(spec.encoder(width), spec.settings, spec.loss)
+    calibrator = Calibrator(spec.settings.false_alarm_rate, budget=spec.settings.beta)
+    return Model(spec, [*features, network], OutsideSphere(), calibrator, splits.normals_alone)
+
+
+def classify(spec: Specification) -> Model:
+    """Node classification on the same encoders. Nothing is flagged."""
+    (features, width), classes = plain_features(spec), spec.signature.classes
+    if len(classes) > MAX_WIDTH:
+        raise InputError(f"the labels have {len(classes):,} classes, but the limit is {MAX_WIDTH:,}")
+    network = Classifier(spec.encoder(width, len(classes)), spec.settings, spec.signature.num_nodes)
+    no_flags = FixedThreshold(spec.settings.false_alarm_rate)
+    return Model(spec, [*features, network], MostLikelyClass(classes), no_flags, splits.labelled_nodes)
+
+
+def similarity(spec: Specification) -> Model:
+    """Embeddings learned from the edges alone. Nothing is flagged."""
+    features, width = plain_features(spec)
+    network = Similarity(spec.encoder(width), spec.settings, spec.signature.num_nodes)
+    no_flags = FixedThreshold(spec.settings.false_alarm_rate)
+    return Model(spec, [*features, network], UnlikeNeighbors(), no_flags, splits.normals_alone)
+
+
+def plain_features(spec: Specification) -> tuple[list[Operator], int]:
+    """The operators for a column "x" that holds the features alone, and its width."""
+    settings = spec.settings
+    if settings.node_vectors:
+        return [], settings.hidden
+    stand_ins = [] if spec.signature.num_features else [DegreeFeatures()]
+    source, labels = (
+        (DegreeFeatures.name, DegreeFeatures.NAMES) if stand_ins else ("raw", spec.signature.labels)
+    )
+    if settings.scaling in ("center", "standardize"):
+        return [*stand_ins, Scale("x", source, settings.scaling, labels, spec.dtype)], len(labels)
+    return [*stand_ins, Unscaled("x", source, labels, spec.dtype)], len(labels)
+
+
+class Preset(NamedTuple):
+    build: Callable[[Specification], Model]
+    defaults: dict[str, Any]
+    """For the settings that the user left unset."""
+
+    def __call__(self, spec: Specification) -> Model:
+        return self.build(replace(spec, settings=spec.settings.filled(self.defaults)))
+
+
+_SETTINGS = ("scaling", "batch_size", "lr", "weight_decay", "dropout")
+PRESETS = {
+    build.__name__: Preset(build, dict(zip(_SETTINGS, defaults, strict=True)))
+    for build, *defaults in [
+        (default, None, 256, 3e-3, 1.0, 0.1),
+        (paper, "center", 1024, 1e-3, 5e-4, 0.0),
+        (classify, "none", 1024, 3e-3, 0.0, 0.5),
+        (similarity, "center", 512, 3e-3, 5e-4, 0.2),
+    ]
+}
+
+
+def preset_name(settings: Settings) -> str:
+    """The one-class objective has a choice of recipes. Each other objective has a preset of its own."""
+    return settings.recipe if settings.objective == "one-class" else settings.objective

@@ -1,1 +1,0 @@
-"""From a trained network to scores: exact inference, views, calibration, explanations and metrics."""
