@@ -172,7 +172,8 @@ class OCGNN(Settings):
     ) -> Self:
         """Open a folder that `save` or `ocgnn-scale train` wrote. An encoder of your own is given again."""
         model = load_model(Path(path), encoder, device=device, backend=backend)
-        detector = cls(**model.settings.values() | ({} if encoder is None else {"encoder": encoder}))
+        detector = cls(**model.settings.values())
+        detector.encoder = detector.encoder if encoder is None else encoder
         detector.model_ = model
         return detector
 

@@ -22,13 +22,13 @@ class Fitted(nn.Module):
         else:
             super().__setattr__(name, value)
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any, **named: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
         """A buffer's shape follows the training data, so it is taken from the state."""
-        for key, value in state.items():
+        for key, value in state_dict.items():
             name = key.removeprefix(prefix)
             if key.startswith(prefix) and "." not in name and name not in self._parameters:
                 setattr(self, name, value.clone())
-        super()._load_from_state_dict(state, prefix, *rest, **named)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 class Operator(Fitted):

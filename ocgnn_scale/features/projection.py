@@ -45,7 +45,8 @@ class PrincipalComponents(Operator):
         return (chunk["scaled"] @ self.components).mul_(self.gain).clamp_(-LIMIT, LIMIT)
 
     def residual(self, scaled: Tensor, reduced: Tensor) -> Tensor:
-        return torch.addmm(scaled * self.gain, reduced, self.components.T, alpha=-1).norm(dim=1)
+        length: Tensor = torch.addmm(scaled * self.gain, reduced, self.components.T, alpha=-1).norm(dim=1)
+        return length
 
 
 class Residual(Operator):

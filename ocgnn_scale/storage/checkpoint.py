@@ -13,7 +13,7 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.ranks import Ranks
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.storage import release1
-from ocgnn_scale.storage.run_folder import job_difference
+from ocgnn_scale.storage.digest import job_difference
 from ocgnn_scale.storage.tensorfile import check_version, read_tensors, write_tensors
 
 FORMAT_VERSION = 2
