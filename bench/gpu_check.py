@@ -79,9 +79,13 @@ def run(*command: object, seconds: float, **variables: str) -> tuple[int, str]:
     limit = max(min(seconds, DEADLINE - time.monotonic()), 1)
     try:
         done = subprocess.run(
-            list(map(str, command)), cwd=ROOT, env=os.environ | variables, timeout=limit,
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-        )  # fmt: skip
+            list(map(str, command)),
+            cwd=ROOT,
+            env=os.environ | variables,
+            timeout=limit,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
     except subprocess.TimeoutExpired as late:
         return 124, f"{(late.output or b'').decode(errors='replace')}\nstopped after {limit:.0f} s"
     except OSError as error:

@@ -1,11 +1,15 @@
-"""The timings of `make gpu-check`: a training epoch, and the fused op. Nothing is timed before it is checked.
+"""The timings of `make gpu-check`: a training epoch, the fused op, a whole run, and the path through NCCL.
+
+Nothing is timed before it is checked.
 
 usage: python -m bench.gpu_timing OUT.jsonl [--rehearse]
 """
 
 import json
+import os
 import statistics
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -18,18 +22,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from ocgnn_scale import Graph, kernels, load_dataset
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.engine import Split
 from ocgnn_scale.fitting import new_model
+from ocgnn_scale.gnn.training.gpu_steps import ReplayedStep
 from ocgnn_scale.gnn.training.setup import new_step
 from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.graph.normalization import adjacency
 from ocgnn_scale.kernels import Neighbors
-from ocgnn_scale.ranks import SOLO
+from ocgnn_scale.ranks import SOLO, Ranks, new_gpu_group
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.storage.run_folder import read_metrics
 
 Row = dict[str, Any]
 Job = tuple[Row, Callable[[], Row]]
@@ -40,6 +47,7 @@ class Workload(NamedTuple):
     seeds: int  # in an epoch
     settings: Settings
     backends: tuple[str, ...]
+    run_flags: tuple[str, ...] = ()  # of the whole run; with none, it is the default
 
 
 _PAPER = Settings(
@@ -47,7 +55,11 @@ _PAPER = Settings(
 )
 FULL = Workload("synthetic:products", 196_615, _PAPER, ("cuda", "triton"))
 REHEARSAL = Workload(
-    "synthetic:300,1500,8", 40, replace(_PAPER, hidden=8, batch_size=16, device="cpu"), ("numba",)
+    "synthetic:300,1500,8",
+    40,
+    replace(_PAPER, hidden=8, batch_size=16, device="cpu"),
+    ("numba",),
+    ("--steps", "5"),
 )
 
 _FUSED_WIDTH = 64
@@ -69,6 +81,11 @@ def jobs(workload: Workload) -> Iterator[Job]:
         partial(our_epoch, build, replace(settings, precompute="auto"), []),
     )
 
+    aurocs: list[float] = []
+    for where, run in (("cpu", "first"), (settings.device, "first"), (settings.device, "second")):
+        labels = {"what": "whole default run", "dataset": workload.dataset, "by": f"{where}, {run} run"}
+        yield labels, partial(whole_run, workload, where, aurocs)
+
     whole = adjacency(graph).to(device)
     for layout, rows in (
         ("whole rows", whole),
@@ -78,6 +95,7 @@ def jobs(workload: Workload) -> Iterator[Job]:
             yield {"what": "fused op", "rows": layout, "by": backend}, partial(fused_op, rows, backend)
     for layout in ("edge_index", "CSR"):
         yield epoch | {"by": f"PyG, {layout}"}, partial(pyg_epoch, build, settings, layout)
+    yield epoch | {"by": "auto, in a group of one rank"}, partial(group_epoch, build, settings, losses)
 
 
 def machine(device: torch.device) -> Row:
@@ -93,9 +111,9 @@ def machine(device: torch.device) -> Row:
     }
 
 
-def ready_step(graph: Graph, normals: Any, settings: Settings) -> Step:
+def ready_step(graph: Graph, normals: Any, settings: Settings, ranks: Ranks = SOLO) -> Step:
     model = new_model(settings, graph, Roles(normals))
-    run = model.executor(graph, fitting=True)
+    run = model.executor(graph, ranks=ranks, fitting=True)
     run.split = Split(normals)
     return new_step(model.network, run)
 
@@ -107,7 +125,43 @@ def our_epoch(build: Callable[[Settings], Step], settings: Settings, losses: lis
     with kernels.use_backend(settings.backend):
         losses.append([float(step(number)[0]) for number in range(6)])
         np.testing.assert_allclose(losses[-1], losses[0], rtol=1e-2, equal_nan=False)
-        return {"step": type(step).__name__, "first_losses": losses[-1], **time_epoch(step, step)}
+        launches = None  # of a replayed step: its graphs, and the collectives between them
+        if isinstance(step, ReplayedStep):
+            launches = len(step.launches)
+            assert launches, "the step could not be captured as a CUDA graph"
+        return {"launches": launches, "first_losses": losses[-1], **time_epoch(step, step)}
+
+
+def group_epoch(build: Callable[..., Step], settings: Settings, losses: list[list[float]]) -> Row:
+    """The step that several GPUs take, with NCCL's collectives between CUDA graphs, but on one GPU."""
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        device = SOLO.device(settings.device)
+        ranks = Ranks(gpu_group=new_gpu_group(device) if device.type == "cuda" else None)
+        row = our_epoch(partial(build, ranks=ranks), settings, losses)
+        assert device.type != "cuda" or row["launches"] > 1, "no collective ran between the graphs"
+        return row
+    finally:
+        dist.destroy_process_group()
+
+
+def whole_run(workload: Workload, device: str, aurocs: list[float]) -> Row:
+    """The `train` command beyond Python's start-up, from a store. A first run also compiles its kernels.
+
+    `aurocs` collects each run's, which must be that of the first, on the CPU.
+    """
+    from ocgnn_scale.cli import app
+
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--dataset", workload.dataset, "--device", device, "--out", folder, *workload.run_flags]
+        began = time.perf_counter()
+        app(["train", *flags], standalone_mode=False)
+        taken = time.perf_counter() - began
+        metrics = read_metrics(Path(folder))
+    aurocs.append(metrics["auroc"])
+    np.testing.assert_allclose(aurocs[-1], aurocs[0], atol=0.01, equal_nan=False)
+    return {"run_s": taken, "phases_s": metrics["seconds"], "auroc": metrics["auroc"]}
 
 
 def pyg_epoch(build: Callable[[Settings], Step], settings: Settings, layout: str) -> Row:

@@ -41,6 +41,10 @@ class Ranks:
     """If not, the device `auto` is the CPU on every rank."""
     gpu_group: dist.ProcessGroup | None = field(default=None, repr=False)
     """The NCCL group that carries tensors on GPUs. Everything else goes through gloo."""
+    machines: tuple[range, ...] = ()
+    """The ranks of each machine, if there are several machines."""
+    machine_group: dist.ProcessGroup | None = field(default=None, repr=False)
+    """The gloo group of each machine's first rank."""
 
     def device(self, name: str) -> torch.device:
         """The device that a setting names. The ranks of a machine take its GPUs in turn."""
@@ -80,6 +84,12 @@ class Ranks:
         mine, gathered = values.contiguous(), values.new_zeros(self.size, *values.shape)
         self.run_collective(lambda: dist.all_gather(list(gathered), mine, group=self._group(mine)))
         return gathered
+
+    def copy_to_other_machines(self, values: Tensor, machine: range) -> None:
+        """Send a contiguous host tensor from the first rank of `machine` to the first rank of each other."""
+        if self.local_rank == 0 and values.numel():
+            content = values.view(-1).view(torch.uint8)  # gloo does not know every type
+            self.run_collective(lambda: dist.broadcast(content, machine[0], group=self.machine_group))
 
     def exchanges(self, values: Tensor) -> bool:
         """Whether these values go through a process group. A GPU group is used even if it has one rank."""
@@ -168,16 +178,18 @@ def join_ranks(device: str = "auto") -> Iterator[Ranks]:
     # Without this prefix, restarted workers would read the dead ones' addresses from the store.
     store = dist.PrefixStore(members.meet(joining), store)  # type: ignore[attr-defined]
     with members.watching(timeout):
-        with _polite_threads():
+        with _batch_scheduling():
             ranks.run_collective(
                 lambda: dist.init_process_group(
                     "gloo", store=store, rank=rank, world_size=size, timeout=_HOST_TIMEOUT
                 )
             )
-        restarts, gpus = ranks.sum(
-            torch.tensor([restarted or members.is_restart, chosen != CPU]).long()
-        ).tolist()
+        mine = torch.tensor([restarted or members.is_restart, chosen != CPU, local_rank == 0]).long()
+        everyone = ranks.gather(mine)
+        restarts, gpus, machines = everyone.sum(0).tolist()
         ranks = replace(ranks, restarted=restarts > 0, all_have_gpus=gpus == size or device == "cpu")
+        if machines > 1:
+            ranks = _with_machines(ranks, everyone[:, 2].nonzero()[:, 0].tolist())
         if gpus == size:
             ranks = replace(ranks, gpu_group=new_gpu_group(chosen))
         elif gpus:
@@ -188,6 +200,14 @@ def join_ranks(device: str = "auto") -> Iterator[Ranks]:
     dist.destroy_process_group()
 
 
+def _with_machines(ranks: Ranks, first_ranks: list[int]) -> Ranks:
+    """torchrun numbers the ranks of a machine consecutively."""
+    with _batch_scheduling():
+        group = dist.new_group(first_ranks, timeout=_HOST_TIMEOUT)
+    machines = tuple(map(range, first_ranks, [*first_ranks[1:], ranks.size]))
+    return replace(ranks, machines=machines, machine_group=group if ranks.local_rank == 0 else None)
+
+
 def new_gpu_group(device: torch.device) -> dist.ProcessGroup:
     """An NCCL group of all ranks, each on its own `device`."""
     torch.cuda.set_device(device)
@@ -196,7 +216,7 @@ def new_gpu_group(device: torch.device) -> dist.ProcessGroup:
 
 
 @contextmanager
-def _polite_threads() -> Iterator[None]:
+def _batch_scheduling() -> Iterator[None]:
     """Threads started inside do not take a core from a running one when they wake. Only Linux offers this.
 
     With every core busy, gloo's threads otherwise interrupt each other, and an exchange can stall for

@@ -42,14 +42,14 @@ class PretendGPU(TorchFunctionMode):
         stream = SimpleNamespace(wait_stream=lambda other: None, record_event=lambda: event, cuda_stream=0)
         functions = {
             "is_available": True, "device_count": 1, "get_device_name": "Pretend", "synchronize": None,
-            "mem_get_info": (80 << 30, 80 << 30),
+            "mem_get_info": (80 << 30, 80 << 30), "graph_pool_handle": None,
             "memory_reserved": 0, "memory_allocated": 0, "Stream": stream, "current_stream": stream,
             "stream": nullcontext(), "device": nullcontext(), "device_of": nullcontext(),
         }  # fmt: skip
         for name, result in functions.items():
             patch.setattr(torch.cuda, name, lambda *_, result=result: result)
         patch.setattr(torch.cuda, "CUDAGraph", lambda: Recording(self))
-        patch.setattr(torch.cuda, "graph", lambda graph, stream=None: graph.capture())
+        patch.setattr(torch.cuda, "graph", lambda graph, *_, **__: graph.capture())
         patch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
 
         from triton.runtime.interpreter import InterpretedFunction
@@ -133,9 +133,9 @@ class Recording(TorchDispatchMode):
                 yield
         finally:
             self.gpu.capturing = None
-        for tensor, before in reversed(self.overwritten):
-            with torch._C.DisableTorchFunction():
-                tensor.data.copy_(before)
+            for tensor, before in reversed(self.overwritten):
+                with torch._C.DisableTorchFunction():
+                    tensor.data.copy_(before)
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         waits = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(op.tags)

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from ocgnn_scale import InputError, ranks
+from ocgnn_scale.engine import passes
 from ocgnn_scale.ranks import CPU, Ranks
 
 
@@ -32,3 +33,19 @@ def test_each_rank_of_a_machine_has_a_gpu_of_its_own(old_gpu, monkeypatch):
     assert Ranks(3, 4, 1, 2, all_have_gpus=False).device("auto") == CPU
     with pytest.raises(InputError, match="CUDA_VISIBLE_DEVICES"):
         Ranks(3, 4, 1, 2).device("cuda:1")
+
+
+@pytest.mark.parametrize(("rank", "expected"), [(2, [(0, 8), (2, 12), (0, 3)]), (3, [])])
+def test_only_a_machines_first_rank_exchanges_rows_and_each_row_once(monkeypatch, rank, expected):
+    """Of 23 rows in chunks of 4, two ranks on one machine and three on another."""
+    sent = []  # the source rank and the number of rows
+    monkeypatch.setattr(passes, "_CHUNK_ROWS", 4)
+    monkeypatch.setattr(Ranks, "wait", lambda _: None)
+    monkeypatch.setattr(
+        torch.distributed,
+        "broadcast",
+        lambda content, source, group: sent.append((source, len(content) // 4)),
+    )
+    place = Ranks(rank, 5, rank - 2, 3, machines=(range(2), range(2, 5)))
+    passes.fill(place, "", [torch.zeros(23)], lambda rows: [torch.ones(rows.stop - rows.start)])
+    assert sent == expected

@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -41,14 +42,21 @@ def fill(
 ) -> None:
     """Fill tensors from `allocate` in one pass. `width` is that of the widest rows that `compute` reads."""
     width = max(width, *(math.prod(out.shape[1:]) for out in outputs))
-    for chunks in _rounds(ranks, description, len(outputs[0]), width, outputs[0].device):
+    device, rounds = outputs[0].device, []
+    for chunks in _rounds(ranks, description, len(outputs[0]), width, device):
         mine = chunks[ranks.rank]
         if mine.start < mine.stop:
             for out, values in zip(outputs, compute(mine), strict=True):
                 out[mine] = values
-        for out in outputs:
-            _exchange(ranks, out, chunks)
+        rounds.append(chunks)
     ranks.wait()
+    if device != CPU and ranks.size > 1:
+        for out, chunks in product(outputs, rounds):
+            _exchange_between_gpus(ranks, out, chunks)
+    elif ranks.machines:
+        for out, chunks in product(outputs, rounds):
+            _exchange_between_machines(ranks, out, chunks)
+        ranks.wait()
 
 
 def sum_rows(
@@ -95,14 +103,16 @@ def _rounds(
             advance(bounds[-1] - first)
 
 
-def _exchange(ranks: Ranks, out: Tensor, chunks: Sequence[slice]) -> None:
-    """Bring the chunks that other ranks computed into this rank's copy of `out`."""
-    shared = out.is_cpu
-    if ranks.size == (ranks.local_size if shared else 1):
-        return
+def _exchange_between_machines(ranks: Ranks, out: Tensor, chunks: Sequence[slice]) -> None:
+    """The ranks of a machine share `out`, so only its first rank sends and receives, and does so in place."""
+    for machine in ranks.machines:
+        ranks.copy_to_other_machines(out[chunks[machine[0]].start : chunks[machine[-1]].stop], machine)
+
+
+def _exchange_between_gpus(ranks: Ranks, out: Tensor, chunks: Sequence[slice]) -> None:
+    """Each GPU has its own copy of `out`, so each needs the chunks of all others."""
     mine = chunks[ranks.rank]
-    part = out.new_zeros(chunks[0].stop - chunks[0].start, *out.shape[1:])
-    part[: mine.stop - mine.start] = out[mine]
-    for rank, (rows, values) in enumerate(zip(chunks, ranks.gather(part), strict=True)):
-        if not shared or (ranks.local_rank == 0 and not 0 <= rank - ranks.rank < ranks.local_size):
-            out[rows] = values[: rows.stop - rows.start]
+    padded = out.new_zeros(chunks[0].stop - chunks[0].start, *out.shape[1:])
+    padded[: mine.stop - mine.start] = out[mine]
+    for rows, values in zip(chunks, ranks.gather(padded), strict=True):
+        out[rows] = values[: rows.stop - rows.start]

@@ -31,7 +31,8 @@ def test_a_rehearsal_passes_every_stage_without_the_readers_of_files(tmp_path):
     assert results["rehearsal"]
     assert results["test"]["passed"] == 1
     timed = {row["by"] for row in results["measure"]["timings"] if row.get("step_ms", 0) > 0}
-    assert timed >= {"torch", "numba", "PyG, edge_index", "PyG, CSR"}
+    assert timed >= {"torch", "numba", "PyG, edge_index", "PyG, CSR", "auto, in a group of one rank"}
+    assert sum(row.get("run_s", 0) > 0 for row in results["measure"]["timings"]) == 3
     assert sum("unfused_ms" in row for row in results["measure"]["timings"]) == 2
 
 

@@ -16,7 +16,7 @@ pytest.importorskip("triton")
 
 NODES = 48
 SMALL = {"recipe": "paper", "fanout": (3, 2), "hidden": 8, "embedding_dim": 4, "batch_size": 16, "steps": 6}
-REPLAYED = "steps are replayed as a CUDA graph"
+REPLAYED, NOT_CAPTURED = "steps are replayed as a CUDA graph", "could not be captured"
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_a_step_is_captured_without_a_wait_and_its_replays_follow_the_cpu(gpu, g
     assert_follows_the_cpu(graph, **changes)
     said = capsys.readouterr().err
     assert "Whole-graph passes run on cuda:0 with the triton back end" in said
-    assert REPLAYED in said
+    assert REPLAYED in said and NOT_CAPTURED not in said
 
 
 def test_a_model_trained_on_the_gpu_is_saved_and_scores_on_either_device(gpu, graph, tmp_path):
@@ -101,7 +101,7 @@ def test_auto_takes_the_cuda_library_and_replays_it(gpu, graph, capsys):
     assert_follows_the_cpu(graph, backend="auto")
     said = capsys.readouterr().err
     assert "with the cuda back end" in said
-    assert REPLAYED in said
+    assert REPLAYED in said and NOT_CAPTURED not in said
 
 
 def test_a_replayed_run_resumes_from_its_checkpoint(gpu, graph, tmp_path):
@@ -123,7 +123,7 @@ def test_where_only_the_layers_do_not_fit_the_gpu_trains_and_the_host_scores(gpu
     assert_follows_the_cpu(graph)
     said = capsys.readouterr().err
     assert "Whole-graph passes run on the host" in said
-    assert REPLAYED in said
+    assert REPLAYED in said and NOT_CAPTURED not in said
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from ocgnn_scale.gnn.training.adamw import AdamW
 from ocgnn_scale.gnn.training.gpu_steps import ReplayedStep, StreamedStep
 from ocgnn_scale.gnn.training.step import Step
 from ocgnn_scale.kernels import backends
-from ocgnn_scale.ranks import CPU, Ranks
+from ocgnn_scale.ranks import CPU
 from ocgnn_scale.settings import Settings
 
 
@@ -45,19 +45,17 @@ def place_step(network: Network, inputs: Inputs, groups: Sequence[Seeds], settin
     parts = network, optimizer, sampler, groups, settings.seed, ranks
     if device == CPU:
         return Step(*parts)
-    obstacle = network.capture_obstacle() or _replay_obstacle(sampler, settings, ranks)
+    obstacle = network.capture_obstacle() or _replay_obstacle(sampler, settings)
     how = f"launched op by op, since {obstacle}" if obstacle else "replayed as a CUDA graph"
     progress.say(f"Training on {device}, which holds the graph and the features; steps are {how}")
     return Step(*parts) if obstacle else ReplayedStep(*parts)
 
 
-def _replay_obstacle(sampler: BlockSampler, settings: Settings, ranks: Ranks) -> str | None:
+def _replay_obstacle(sampler: BlockSampler, settings: Settings) -> str | None:
     if os.environ.get("OCGNN_CUDA_GRAPH") == "0":
         return "OCGNN_CUDA_GRAPH is 0"
     if -1 in sampler.fanout:
         return "a fan-out of -1 has no fixed shape"
-    if ranks.size > 1:
-        return "the ranks exchange gradients"
     if backends.uses_reference(settings.backend, sampler.x.device):
         return "the torch back end waits for the device"
     return None
