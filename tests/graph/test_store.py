@@ -63,7 +63,8 @@ def test_every_field_survives_a_store(tmp_path):
 
 @pytest.mark.parametrize("name", ["store-v1", "store-v1-checksums"])
 def test_a_committed_store_opens(name):
-    assert_same(open_store(FIXTURE.with_name(name)), full_graph())
+    written = replace(full_graph(), full_outgoing=None)  # graphs did not have that field yet
+    assert_same(open_store(FIXTURE.with_name(name)), written)
 
 
 def test_only_the_opened_graph_names_its_store():
