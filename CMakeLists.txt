@@ -11,10 +11,6 @@ if(NOT OCGNN_CUDA)
   return()
 endif()
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # 90 includes PTX, which the drivers of later GPUs compile
-endif()
-
 if(OCGNN_CUDA STREQUAL "AUTO")
   include(CheckLanguage)
   check_language(CUDA)
@@ -22,12 +18,18 @@ if(OCGNN_CUDA STREQUAL "AUTO")
     message(STATUS "No nvcc was found, so the cuda back end is left out")
     return()
   endif()
+  # Ask nvcc itself: enable_language already fails on one that does not know the architectures below.
+  execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE banner ERROR_QUIET)
+  if(banner MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 LESS 12)
+    message(STATUS "nvcc is older than 12, so the cuda back end is left out")
+    return()
+  endif()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # 90 includes PTX, which the drivers of later GPUs compile
 endif()
 enable_language(CUDA)
-if(OCGNN_CUDA STREQUAL "AUTO" AND CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
-  message(STATUS "nvcc is older than 12, so the cuda back end is left out")
-  return()
-endif()
 
 add_library(ocgnn_cuda MODULE kernels/csrc/aggregate_distance.cu)
 target_compile_features(ocgnn_cuda PRIVATE cuda_std_17)

@@ -1,10 +1,21 @@
-"""The differentiable ops over neighbours. Rows may be fp32, fp16 or bf16; sums and results are fp32."""
+"""The differentiable ops over neighbours.
+
+Rows may be fp32, fp16 or bf16. Sums, weights and results are fp32, under autocast too. Where x is float64,
+so is everything else, and the reference computes it.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ocgnn_scale.kernels import reference
+from ocgnn_scale.kernels.autograd import needs_gradient
 from ocgnn_scale.kernels.backends import kernel
-from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors, Reduce
+
+_ROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def aggregate(
@@ -16,14 +27,22 @@ def aggregate(
     own_weight: Tensor | None = None,
     reduce: Reduce = "mean",
     relu: bool = False,
+    out: Tensor | None = None,
+    bf16_product: bool = False,
 ) -> Tensor:
     """[R, D]: `z = reduce(x over each row's neighbours) @ weight + own[neighbors.own] @ own_weight`.
 
     Without `weight` the aggregate is not projected, and without `own_weight` there is no own term.
     `own` defaults to `x`. The rows of `x` are read where they lie, so `x` may be a whole feature store.
+
+    Where no gradient is needed, z can be written into `out`, which must share no memory with `x` or `own`.
+    `bf16_product` lets a processor with bfloat16 products round both factors of the forward projection.
     """
-    z: Tensor = kernel("aggregate", x)(_checked(x, neighbors, reduce, weight, own, own_weight), relu)
-    return z
+    operands = _checked(x, neighbors, reduce, weight, own, own_weight)
+    if out is not None:
+        _check_out(out, operands)
+    z = _run("aggregate", x, operands, relu, Hints(out, bf16_product))
+    return z if out is None or z is out else out.copy_(z)
 
 
 def aggregate_distance(
@@ -42,8 +61,7 @@ def aggregate_distance(
     """
     operands = _checked(x, neighbors, reduce, weight, own, own_weight)
     center = _parameter("center", center, (operands.width,), x)
-    distances: Tensor = kernel("aggregate_distance", x)(operands, center)
-    return distances
+    return _run("aggregate_distance", x, operands, center)
 
 
 def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
@@ -57,8 +75,15 @@ def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> T
         raise ValueError(f"source must be [heads, width] with {x.shape[1]} values, not {list(source.shape)}")
     shape = tuple(source.shape)
     source, target = _parameter("source", source, shape, x), _parameter("target", target, shape, x)
-    z: Tensor = kernel("attend", x)(x, neighbors, source, target)
-    return z
+    return _run("attend", x, x, neighbors, source, target)
+
+
+def _run(op: str, x: Tensor, *arguments: Any) -> Tensor:
+    function: Callable[..., Tensor] = getattr(reference, op) if x.dtype == torch.float64 else kernel(op, x)
+    if not torch.is_autocast_enabled(x.device.type):
+        return function(*arguments)
+    with torch.autocast(x.device.type, enabled=False):
+        return function(*arguments)
 
 
 def _checked(
@@ -81,6 +106,8 @@ def _checked(
         weight = _parameter("weight", weight, (x.shape[1], width), x)
     if own_weight is not None:
         own = x if own is None or own_is_x else _rows("own", own, neighbors)
+        if (own.dtype == torch.float64) != (x.dtype == torch.float64):
+            raise ValueError(f"own is {own.dtype} and x is {x.dtype}, but both or neither must be float64")
         own_weight = _parameter("own_weight", own_weight, (own.shape[1], width), x)
     elif own is not None:
         raise ValueError("own rows need an own_weight")
@@ -90,17 +117,27 @@ def _checked(
 def _rows(name: str, rows: Tensor, neighbors: Neighbors) -> Tensor:
     if rows.ndim != 2 or rows.shape[0] != neighbors.num_sources:
         raise ValueError(f"{name} must be [{neighbors.num_sources}, width], not {list(rows.shape)}")
-    if rows.dtype not in (torch.float32, torch.float16, torch.bfloat16):
-        raise ValueError(f"{name} must be float32, float16 or bfloat16, not {rows.dtype}")
+    if rows.dtype not in _ROW_TYPES and rows.dtype != torch.float64:
+        raise ValueError(f"{name} must be float32, float16, bfloat16 or float64, not {rows.dtype}")
     if rows.device != neighbors.indices.device:
         raise ValueError(f"{name} is on {rows.device}, but the neighbours are on {neighbors.indices.device}")
     return rows.contiguous()
 
 
 def _parameter(name: str, value: Tensor, shape: tuple[int, ...], x: Tensor) -> Tensor:
-    if value.shape != shape or value.dtype != torch.float32 or value.device != x.device:
+    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+    if value.dtype != dtype and value.dtype in _ROW_TYPES and torch.is_autocast_enabled(x.device.type):
+        value = value.to(dtype)
+    if value.shape != shape or value.dtype != dtype or value.device != x.device:
         raise ValueError(
-            f"{name} must be float32 {list(shape)} on {x.device}, "
+            f"{name} must be {dtype} {list(shape)} on {x.device}, "
             f"not {value.dtype} {list(value.shape)} on {value.device}"
         )
     return value.contiguous()
+
+
+def _check_out(out: Tensor, operands: Aggregation) -> None:
+    if _parameter("out", out, (operands.neighbors.num_rows, operands.width), operands.x) is not out:
+        raise ValueError("out must be contiguous, and of the result's type")
+    if needs_gradient(out, operands.x, *operands[3:]):
+        raise ValueError("out cannot be used where a gradient is needed; call this under torch.no_grad()")

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import platform
+import shutil
 import sys
+import sysconfig
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,9 +42,16 @@ def _cpu_only(device: torch.device) -> str | None:
 
 
 def _triton_obstacle(device: torch.device) -> str | None:
-    if device.type == "cuda" or (device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"):
+    if device.type in ("cpu", "cuda") and os.environ.get("TRITON_INTERPRET") == "1":
         return None
-    return "it needs a CUDA device, or TRITON_INTERPRET=1 for Triton's slow interpreter"
+    if device.type != "cuda":
+        return "it needs a CUDA device, or TRITON_INTERPRET=1 for Triton's slow interpreter"
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        return f"Triton needs a C compiler, and there is no {' or '.join(compilers)}; install one, or set CC"
+    if not (header := Path(sysconfig.get_path("include", "posix_prefix"), "Python.h")).is_file():
+        return f"Triton needs {header}; install Python's headers (python3-dev on Debian and Ubuntu)"
+    return None
 
 
 def _cuda_obstacle(device: torch.device) -> str | None:
@@ -50,7 +59,7 @@ def _cuda_obstacle(device: torch.device) -> str | None:
         return "it needs a CUDA device"
     if library.path() is None:
         return "its library is not built; install again with nvcc on the PATH"
-    return None
+    return library.obstacle(device) or _triton_obstacle(device)
 
 
 BACKENDS = {
@@ -74,6 +83,8 @@ _chosen: ContextVar[str] = ContextVar("backend", default="auto")
 def resolve_backend(name: str, device: torch.device) -> str:
     """The back end that `name` stands for on this device. `auto` takes none that fails the quick check."""
     if name == "auto":
+        if device.type == "cuda" and (reason := obstacle("triton", device)):
+            warnings.warn(f"{device} runs in plain torch, which is slow: {reason}", stacklevel=2)
         return next(
             choice for choice in _choices(device) if all(_trusted(choice, op, device) for op in CORE_OPS)
         )
@@ -96,6 +107,11 @@ def use_backend(name: str) -> Iterator[None]:
 
 def kernel(op: str, tensor: Tensor) -> Callable[..., Any]:
     """The current back end's function for `op`, on the device of `tensor`."""
+    if torch.compiler.is_dynamo_compiling():
+        from ocgnn_scale.kernels import traced
+
+        function: Callable[..., Any] = getattr(traced, op)
+        return function
     return _find(op, _chosen.get(), tensor.device)
 
 

@@ -22,20 +22,53 @@ class _Problem(ctypes.Structure):
     """`Problem` of csrc/problem.cuh, which says what each field holds."""
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in (
-            "x", "start", "count", "indices", "own", "weight", "row_scale", "column_scale", "loop",
-            "projection", "own_x", "own_projection", "center", "out",
-            "grad", "projection_t", "own_projection_t", "joined", "of_x", "of_own",
-        )),
+        *(
+            (name, ctypes.c_void_p)
+            for name in (
+                "x",
+                "start",
+                "count",
+                "indices",
+                "own",
+                "weight",
+                "row_scale",
+                "column_scale",
+                "loop",
+                "projection",
+                "own_x",
+                "own_projection",
+                "center",
+                "out",
+                "grad",
+                "projection_t",
+                "own_projection_t",
+                "joined",
+                "of_x",
+                "of_own",
+            )
+        ),
         ("rows", ctypes.c_int64),
-        *((name, ctypes.c_int32) for name in (
-            "F", "G", "D", "projected", "x_type", "own_type", "wide_indices", "wide_own", "reduce",
-        )),
-    )  # fmt: skip
+        *(
+            (name, ctypes.c_int32)
+            for name in (
+                "F",
+                "G",
+                "D",
+                "projected",
+                "x_type",
+                "own_type",
+                "wide_indices",
+                "wide_own",
+                "reduce",
+            )
+        ),
+    )
 
 
 def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
     if sum(_widths(operands)) > loaded().ocgnn_most_values():  # too wide for a warp's shared memory
+        return distance.aggregate_distance(operands, center)
+    if not distance.compiles_for(center) and not is_short(operands.neighbors):  # see `_backward`
         return distance.aggregate_distance(operands, center)
     result: Tensor = distance.Distance.apply(*operands, center, distance.Passes(_forward, _backward))  # type: ignore[no-untyped-call]
     return result
@@ -64,7 +97,7 @@ def _forward(operands: Aggregation, center: Tensor) -> Tensor:
 def _backward(
     operands: Aggregation, center: Tensor, grad: Tensor, wanted: Wanted
 ) -> tuple[Gradients, Tensor]:
-    if not is_short(operands.neighbors):  # one warp would spread a whole hub's gradient
+    if not is_short(operands.neighbors):  # one warp would scatter a whole hub's gradient
         return distance.backward(operands, center, grad, wanted)
     joined, of_z = new_joined(operands), center.new_empty((len(grad), operands.width))
     of_x, of_own = new_sums(operands, wanted)

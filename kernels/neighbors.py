@@ -63,9 +63,15 @@ class Neighbors(NamedTuple):
         """From PyG's [2, E] list of (source, target). Repeats and self loops are kept."""
         check_range("edge_index", edge_index, 0, num_nodes)
         source, target = edge_index
-        order = target.argsort(stable=True)
+        if weight is not None and weight.shape != source.shape:
+            raise ValueError(
+                f"weight must be {list(source.shape)}, a value an edge, not {list(weight.shape)}"
+            )
+        if (target[1:] < target[:-1]).any():  # a sampler's edges are in order already
+            order = target.argsort(stable=True)
+            source, weight = source[order], None if weight is None else weight[order]
         indptr = torch.bincount(target + 1, minlength=num_nodes + 1).cumsum(0)
-        return cls.from_csr(indptr, source[order], None if weight is None else weight[order])
+        return cls.from_csr(indptr, source, weight)
 
     @property
     def num_rows(self) -> int:
@@ -118,6 +124,13 @@ class Aggregation(NamedTuple):
     def width(self) -> int:
         """D, the width of z."""
         return (self.x if self.weight is None else self.weight).shape[1]
+
+
+class Hints(NamedTuple):
+    """What `aggregate` allows a back end to do. A back end may ignore either."""
+
+    out: Tensor | None = None  # [R, D] float32, contiguous: it may write z there, and return that tensor
+    bf16_product: bool = False  # it may round the factors of the projections to bfloat16
 
 
 def take(values: Tensor, rows: Tensor | slice) -> Tensor:

@@ -67,7 +67,8 @@ def random_rows(degrees: list[int], sources: int, index: torch.dtype = torch.int
 
 def random_values(*shape: int, seed: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """Normal values that require a gradient."""
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype).requires_grad_()
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
+    return values.to(dtype).requires_grad_()
 
 
 def with_factors(rows: Neighbors) -> Neighbors:
@@ -92,7 +93,8 @@ def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Argument
     elif op == "dropout":
         yield random_values(len(nodes), 33, seed=1).detach(), nodes, 0.6, key, 2
     elif op == "histogram":
-        yield torch.cat([random_values(2000, seed=1).detach(), torch.tensor([0, math.inf, math.nan])]), 0x7F80
+        special = torch.tensor([0, math.inf, math.nan], dtype=torch.float32)
+        yield torch.cat([random_values(2000, seed=1).detach(), special]), 0x7F80
     elif op == "running_quantile":
         old, new = (reference.histogram(random_values(300, seed=n).detach() * n, 0x7F80) for n in (9, 1))
         yield old.double(), new, 0.9, 100.0

@@ -12,7 +12,7 @@ from torch_sparse import SparseTensor
 
 from ocgnn_scale.kernels import reference
 from ocgnn_scale.kernels.backends import BackendError
-from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors
 
 
 def sample_neighbors(
@@ -48,7 +48,7 @@ def _sampled_places(rows: Neighbors, fanout: int, seed: int) -> Tensor:
     return places
 
 
-def aggregate(operands: Aggregation, relu: bool) -> Tensor:
+def aggregate(operands: Aggregation, relu: bool, hints: Hints | None = None) -> Tensor:
     x, neighbors, reduce = operands.x, operands.neighbors, operands.reduce
     row, places = neighbors.entries()
     if not len(row):  # torch-sparse divides by the size of the matrix, which kills the process

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors
 
 # SplitMix64's constants, as int64: torch has no unsigned arithmetic, but wraps around in the same way.
 _GOLDEN, _FIRST, _SECOND = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
@@ -37,10 +37,11 @@ def relabel(nodes: Tensor, indices: Tensor, slots: Tensor) -> tuple[Tensor, Tens
     return sources, own.to(nodes.dtype), places.to(indices.dtype)
 
 
-def aggregate(operands: Aggregation, relu: bool) -> Tensor:
+def aggregate(operands: Aggregation, relu: bool, hints: Hints | None = None) -> Tensor:
     x, neighbors, reduce = operands.x, operands.neighbors, operands.reduce
     row, places = neighbors.entries()
-    messages = _widened(x)[neighbors.indices[places]] * entry_factors(neighbors, reduce, row, places)[:, None]
+    factors = entry_factors(neighbors, reduce, row, places, torch.promote_types(x.dtype, torch.float32))
+    messages = _widened(x)[neighbors.indices[places]] * factors[:, None]
     z = messages.new_zeros(neighbors.num_rows, x.shape[1])
     if reduce == "max":
         z = (z - torch.inf).scatter_reduce(0, row[:, None].expand_as(messages), messages, "amax")
@@ -50,9 +51,13 @@ def aggregate(operands: Aggregation, relu: bool) -> Tensor:
     return finish(z, operands, relu)
 
 
-def entry_factors(neighbors: Neighbors, reduce: str, row: Tensor, places: Tensor) -> Tensor:
+def entry_factors(
+    neighbors: Neighbors, reduce: str, row: Tensor, places: Tensor, dtype: torch.dtype = torch.float32
+) -> Tensor:
     """What each of `neighbors.entries()` is multiplied by."""
-    factor = 1 / neighbors.count[row] if reduce == "mean" else torch.ones(len(row), device=row.device)
+    factor = torch.ones_like(row, dtype=dtype)
+    if reduce == "mean":
+        factor = factor / neighbors.count[row]
     if neighbors.weight is not None:
         factor = factor * neighbors.weight[places]
     if neighbors.row_scale is not None:

@@ -4,11 +4,13 @@ They keep no generator state. Draw j for a node is a hash (SplitMix64) of (key, 
 the same on every back end, with any number of threads, and on whichever rank meets the node.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ocgnn_scale.kernels.autograd import needs_gradient
 from ocgnn_scale.kernels.backends import kernel
 from ocgnn_scale.kernels.neighbors import Neighbors, check_range, take
 
@@ -45,9 +47,16 @@ def sample_neighbors(
     size = nodes.shape[0]
     start = torch.arange(0, size * fanout, fanout, device=nodes.device) if fanout else count.long()
     return Neighbors(
-        start, count, table, nodes, neighbors.num_sources, fanout, weight,
-        column_scale=neighbors.column_scale, **neighbors.row_factors(nodes),
-    )  # fmt: skip
+        start,
+        count,
+        table,
+        nodes,
+        neighbors.num_sources,
+        fanout,
+        weight,
+        column_scale=neighbors.column_scale,
+        **neighbors.row_factors(nodes),
+    )
 
 
 def relabel(neighbors: Neighbors, slots: Tensor | None = None) -> tuple[Tensor, Neighbors]:
@@ -76,6 +85,8 @@ def relabel(neighbors: Neighbors, slots: Tensor | None = None) -> tuple[Tensor, 
 
 def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: int = 0) -> Tensor:
     """Zero a share `rate` of x [R, F] and scale up the rest. Row i takes the mask of `nodes[i]`."""
+    if x.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled(x.device.type):
+        x = x.float()
     if x.ndim != 2 or x.dtype != torch.float32 or nodes.shape != x.shape[:1] or nodes.device != x.device:
         raise ValueError(f"x must be float32 [{len(nodes)}, width], not {x.dtype} {list(x.shape)}")
     if not 0 <= rate < 1:
@@ -83,7 +94,10 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: in
     if rate == 0:
         return x
     arguments = nodes.contiguous(), rate, _key_tensor(key, x), stream
-    result: Tensor = _Dropout.apply(x, kernel("dropout", x), arguments)  # type: ignore[no-untyped-call]
+    drop: Callable[..., Tensor] = kernel("dropout", x)
+    if not needs_gradient(x):
+        return drop(x.contiguous(), *arguments)
+    result: Tensor = _Dropout.apply(x, drop, arguments)  # type: ignore[no-untyped-call]
     return result
 
 

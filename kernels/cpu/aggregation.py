@@ -4,60 +4,89 @@ The forward pass keeps nothing but its operands. The backward pass aggregates ag
 that have a gradient, which costs less than writing every aggregate to memory would.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from ocgnn_scale.kernels.autograd import backward_pass, needs_gradient
+from ocgnn_scale.kernels.cpu.arrays import Array, Rows, array
+from ocgnn_scale.kernels.cpu.codegen import MULTIPLIES_BF16
 from ocgnn_scale.kernels.cpu.entries import REDUCTIONS, SUM
-from ocgnn_scale.kernels.cpu.launch import ABSENT, Array, Rows, array
-from ocgnn_scale.kernels.cpu.products import transposed_product
-from ocgnn_scale.kernels.cpu.spread import RowGradient, spread
+from ocgnn_scale.kernels.cpu.products import NO_WEIGHTS, pack_weights, transposed_product
+from ocgnn_scale.kernels.cpu.scatter import RowGradient, scatter_add
 from ocgnn_scale.kernels.cpu.tiles import run_tiles
-from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints
 
 
-def aggregate(operands: Aggregation, relu: bool) -> Tensor:
-    result: Tensor = _Aggregate.apply(*operands, None, relu)  # type: ignore[no-untyped-call]
-    return result
+def aggregate(operands: Aggregation, relu: bool, hints: Hints | None = None) -> Tensor:
+    return _apply(operands, None, relu, hints or Hints())
 
 
 def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
-    result: Tensor = _Aggregate.apply(*operands, center, False)  # type: ignore[no-untyped-call]
+    return _apply(operands, center, False, Hints())
+
+
+def _apply(operands: Aggregation, center: Tensor | None, relu: bool, hints: Hints) -> Tensor:
+    if not needs_gradient(operands.x, *operands[3:], center):
+        return _forward(operands, _Arrays.of(operands), center, relu, hints)
+    result: Tensor = _Aggregate.apply(*operands, center, relu, hints)  # type: ignore[no-untyped-call]
     return result
+
+
+class _Arrays(NamedTuple):
+    """The leading arguments of `run_tiles`."""
+
+    rows: Rows
+    x: Array
+    own: Array  # with no columns where there is no own term
+    reduce: int
+
+    @classmethod
+    def of(cls, operands: Aggregation) -> "_Arrays":
+        x = array(operands.x)
+        if operands.own is None:
+            own = np.empty((0, 0), x.dtype)
+        else:
+            own = x if operands.own is operands.x else array(operands.own)
+        return cls(Rows.of(operands.neighbors), x, own, REDUCTIONS[operands.reduce])
+
+
+def _forward(
+    operands: Aggregation, arrays: _Arrays, center: Tensor | None, relu: bool, hints: Hints
+) -> Tensor:
+    weight, own_weight, width, packed = operands.weight, operands.own_weight, operands.width, NO_WEIGHTS
+    if weight is not None or own_weight is not None:
+        upper, lower = (
+            np.empty((0, width), np.float32) if part is None else array(part) for part in (weight, own_weight)
+        )
+        packed = pack_weights(upper, lower, hints.bf16_product and MULTIPLIES_BF16 and weight is not None)
+    if center is not None:
+        return torch.from_numpy(run_tiles(*arrays, width, packed, center=array(center)).reshape(-1))
+    z = run_tiles(*arrays, width, packed, relu, out=None if hints.out is None else array(hints.out))
+    return torch.from_numpy(z) if hints.out is None else hints.out
 
 
 class _Aggregate(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, neighbors: Neighbors, reduce: Reduce, weight: Tensor | None, own: Tensor | None,
-        own_weight: Tensor | None, center: Tensor | None, relu: bool,
-    ) -> Tensor:  # fmt: skip
-        width = (x if weight is None else weight).shape[1]
-        none = np.empty((0, width), np.float32)
-        ctx.rows, ctx.reduce, ctx.relu = Rows.of(neighbors), REDUCTIONS[reduce], relu
-        ctx.x, ctx.own = array(x), array(x[:, :0] if own is None else own)
-        ctx.weights = (
-            none if weight is None else array(weight),
-            none if own_weight is None else array(own_weight),
-        )
-        ctx.own_is_x, ctx.takes_sparse_gradient = own is x, center is None
-        middle = ABSENT if center is None else array(center)
-        result = run_tiles(ctx.rows, ctx.x, ctx.own, ctx.reduce, ctx.weights, relu, middle)
-        out = torch.from_numpy(result if center is None else result[:, 0])
-        ctx.save_for_backward(x, weight, own, own_weight, center, out if relu else None)
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        operands, (center, relu, hints) = Aggregation(*arguments[:-3]), arguments[-3:]
+        ctx.arrays, ctx.relu = _Arrays.of(operands), relu
+        ctx.own_is_x, ctx.takes_sparse_gradient = operands.own is operands.x, center is None
+        out = _forward(operands, ctx.arrays, center, relu, hints)
+        ctx.save_for_backward(operands.x, *operands[3:], center, out if relu else None)
         return out
 
     @staticmethod
-    @once_differentiable
+    @backward_pass
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, own, own_weight, center, out = ctx.saved_tensors
-        needs_x, _, _, needs_weight, needs_own, needs_own_weight, needs_center, _ = ctx.needs_input_grad
+        needs_x, _, _, needs_weight, needs_own, needs_own_weight, needs_center, *_ = ctx.needs_input_grad
         active, values = RowGradient.of(grad if center is None else grad[:, None])
-        rows, width = ctx.rows.select(active), x.shape[1]
-        joined = torch.from_numpy(run_tiles(rows, ctx.x, ctx.own, ctx.reduce))  # [active, F + G]
+        rows, x_array, own_array, reduce = ctx.arrays
+        rows, width = rows.select(active), x.shape[1]
+        joined = torch.from_numpy(run_tiles(rows, x_array, own_array, reduce, width + own_array.shape[1]))
 
         grad_z = torch.from_numpy(values)
         if center is not None:
@@ -79,15 +108,15 @@ class _Aggregate(torch.autograd.Function):
                 parts.append(grad_z @ own_weight.T)
             aggregated = joined.numpy() if ctx.own_is_x else np.ascontiguousarray(joined.numpy()[:, :width])
             grad_joined = torch.cat(parts, 1).numpy()
-            grad_x = spread(rows, ctx.x, ctx.reduce, aggregated, grad_joined, ctx.own_is_x).for_tensor(x)
+            grad_x = scatter_add(rows, x_array, reduce, aggregated, grad_joined, ctx.own_is_x).for_tensor(x)
         if needs_own and not ctx.own_is_x:
-            grad_own = _own_gradient(rows, ctx.own, (grad_z @ own_weight.T).numpy()).for_tensor(own)
+            grad_own = _own_gradient(rows, own_array, (grad_z @ own_weight.T).numpy()).for_tensor(own)
         grad_center = -grad_z.sum(0) if needs_center else None
         grad_own_weight = grad_own_weight if needs_own_weight else None
-        return grad_x, None, None, grad_weight, grad_own, grad_own_weight, grad_center, None
+        return grad_x, None, None, grad_weight, grad_own, grad_own_weight, grad_center, None, None
 
 
 def _own_gradient(rows: Rows, own: Array, grad: Array) -> RowGradient:
     """Reading a node's own row is a loop of weight 1, with no neighbours."""
     loops = rows._replace(counts=np.zeros_like(rows.counts), loop=np.ones(len(rows.own), np.float32))
-    return spread(loops, own, SUM, grad, grad, with_own=False)
+    return scatter_add(loops, own, SUM, grad, grad, with_own=False)

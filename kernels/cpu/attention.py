@@ -5,26 +5,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from ocgnn_scale.kernels.autograd import backward_pass
+from ocgnn_scale.kernels.cpu.arrays import ZERO, Array, Rows, array, empty
+from ocgnn_scale.kernels.cpu.compilation import compiled, inline, leaf
 from ocgnn_scale.kernels.cpu.entries import AHEAD, RUN, SUM, list_entries, prefetch_row, source_row
-from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, claim, fma, load, peek, splat, store, total
-from ocgnn_scale.kernels.cpu.launch import (
-    ZERO,
-    Array,
-    Rows,
-    array,
-    compiled,
-    empty,
-    inline,
-    inner,
-    leaf,
-    threaded,
-    threads_for,
+from ocgnn_scale.kernels.cpu.intrinsics import (
+    WIDTH,
+    fma,
+    load,
+    peek,
+    splat,
+    store,
+    total,
 )
-from ocgnn_scale.kernels.cpu.spread import RowGradient, add_row, number_sources
+from ocgnn_scale.kernels.cpu.scatter import RowGradient, add_row, number_sources
+from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_for
 from ocgnn_scale.kernels.neighbors import Neighbors
 
 _TILE = 128
@@ -42,12 +39,12 @@ class _Attend(torch.autograd.Function):
         ctx.rows, ctx.takes_sparse_gradient = Rows.of(Neighbors(*neighbors[:5])), True  # without its factors
         ctx.save_for_backward(x, source, target)
         out = empty(neighbors.num_rows, x.shape[1])
-        threads, claims = threads_for(out.size * 16), np.zeros(1, np.int64)
-        _forward(ctx.rows, array(x), array(source), array(target), threads, claims, out)
+        threads = threads_for(out.size * 16)
+        _forward(ctx.rows, array(x), array(source), array(target), new_counter(), out, threads)
         return torch.from_numpy(out)
 
     @staticmethod
-    @once_differentiable
+    @backward_pass
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
         x, source, target = ctx.saved_tensors
         active, values = RowGradient.of(grad)
@@ -60,34 +57,35 @@ class _Attend(torch.autograd.Function):
         return grad_x.for_tensor(x), None, grad_source, grad_target
 
 
-@threaded
+@compiled
 def _forward(
-    rows: Rows, x: Array, source: Array, target: Array, threads: int, claims: Array, out: Array
+    rows: Rows, x: Array, source: Array, target: Array, counter: Array, out: Array, threads: int
 ) -> None:
-    if threads == 1:
-        _work(rows, x, source, target, claims, out)
-    else:
-        for _ in prange(threads):
-            _work(rows, x, source, target, claims, out)
-
-
-@inner
-def _work(rows: Rows, x: Array, source: Array, target: Array, claims: Array, out: Array) -> None:
-    low = claim(claims) * _TILE
+    if fork(threads) < 0:
+        return
+    low = claim(counter) * _TILE
     while low < len(out):
-        sources, shares, ends = list_entries(rows, low, min(low + _TILE, len(out)), ZERO + SUM, low >= 0)
+        sources, shares, ends = list_entries(rows, low, min(len(out) - low, _TILE), ZERO + SUM, low >= 0)
         for head in range(len(source)):
             _logits(sources, ends, x, source, target, head, shares)
             _softmax(shares, ends)
             _weighted_sums(sources, shares, ends, x, head * source.shape[1], source.shape[1], out, low)
-        low = claim(claims) * _TILE
+        low = claim(counter) * _TILE
 
 
 @compiled
 def _backward(
-    sources: Array, ends: Array, slots: Array, x: Array, grad: Array, grad_x: Array,
-    source: Array, target: Array, grad_source: Array, grad_target: Array,
-) -> None:  # fmt: skip
+    sources: Array,
+    ends: Array,
+    slots: Array,
+    x: Array,
+    grad: Array,
+    grad_x: Array,
+    source: Array,
+    target: Array,
+    grad_source: Array,
+    grad_target: Array,
+) -> None:
     """With shares s and g·x[u] written p, the gradient of a logit is s · (p - Σ s p)."""
     heads, width = source.shape
     shares, products = np.empty(len(sources), np.float32), np.empty(len(sources), np.float32)
@@ -128,7 +126,7 @@ def _logits(
             own = _dot(x, source_row(sources, end - 1) * x.shape[1] + column, target, column, width)
             for e in range(begin, end):
                 if head == 0:
-                    prefetch_row(x, source_row(sources, e + AHEAD))
+                    prefetch_row(x, source_row(sources, e + AHEAD // 2))
                 logit = own + _dot(x, source_row(sources, e) * x.shape[1] + column, source, column, width)
                 out[np.uint64(e)] = max(logit, _SLOPE * logit)
         begin = end

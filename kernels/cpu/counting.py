@@ -6,8 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgnn_scale.kernels.cpu.intrinsics import peek, prefetch
-from ocgnn_scale.kernels.cpu.launch import Array, compiled, leaf
+from ocgnn_scale.kernels.cpu.arrays import Array
+from ocgnn_scale.kernels.cpu.compilation import compiled, leaf
+from ocgnn_scale.kernels.cpu.intrinsics import (
+    peek,
+    prefetch,
+)
 
 _AHEAD = 32  # entries between a prefetch and its use
 _OCTAVE = 128  # buckets

@@ -6,30 +6,24 @@ A library's GEMM would need the whole aggregate in memory first, and could not p
 from typing import Any
 
 import numpy as np
-from numba import prange
 
+from ocgnn_scale.kernels.cpu.arrays import ZERO, Array, empty
+from ocgnn_scale.kernels.cpu.compilation import compiled, inline, leaf
 from ocgnn_scale.kernels.cpu.entries import prefetch_row
 from ocgnn_scale.kernels.cpu.intrinsics import (
     WIDTH,
-    claim,
-    fma,
+    holds_pairs,
     load,
+    load_all,
+    multiply_pairs,
+    pair,
     peek,
     per_line,
     prefetch,
     splat,
     store,
 )
-from ocgnn_scale.kernels.cpu.launch import (
-    ZERO,
-    Array,
-    compiled,
-    empty,
-    inline,
-    leaf,
-    threaded,
-    threads_for,
-)
+from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_for
 
 GROUP = 6
 """Rows multiplied together: their sums take 12 of the 16 registers that AVX2 has."""
@@ -37,27 +31,59 @@ GROUP = 6
 _TASK = 24  # the most groups of rows of a transposed product that a thread takes at a time
 _BLOCK = 48  # terms added to them in one go, few enough to stay in the first-level cache
 
+NO_WEIGHTS = np.empty((0, 0, WIDTH), np.float32)
+
+
+def pack_weights(upper: Array, lower: Array, as_pairs: bool = False) -> Array:
+    """Stack two matrices of D columns and cut them into strips a vector wide: [strips, depth, WIDTH].
+
+    `upper` projects the aggregate, and `lower` the own row. Where `upper` has no rows, the aggregate is
+    added as it is. With `as_pairs` the weights are rounded to bfloat16, and row k shares its lanes with row
+    k + depth. The product then takes half as many instructions.
+    """
+    height = len(upper) + len(lower)
+    packed = empty(-(-lower.shape[1] // WIDTH), -(-height // 2) if as_pairs else height, WIDTH)
+    _pack(upper, lower, as_pairs, packed)
+    return packed.view(np.uint32) if as_pairs else packed
+
 
 @compiled
-def pack(upper: Array, lower: Array, packed: Array) -> None:
-    """Stack two matrices and cut them into strips a vector wide, each contiguous and padded with zeros."""
-    width, depth = lower.shape[1], packed.shape[1]
+def _pack(upper: Array, lower: Array, as_pairs: bool, packed: Array) -> None:
+    depth = packed.shape[1]
     for strip in range(len(packed)):
         for k in range(depth):
-            source, row = (upper, k) if k < len(upper) else (lower, k - len(upper))
-            values = load(source, row * width + strip * WIDTH, width - strip * WIDTH)
+            values = _stacked(upper, lower, k, strip * WIDTH)
+            if as_pairs:
+                values = pair(values, _stacked(upper, lower, k + depth, strip * WIDTH))
             store(packed, (strip * depth + k) * WIDTH, WIDTH, values)
 
 
 @leaf
-def project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Array, upcoming: Array) -> None:
-    """z = tile @ weights, prefetching the rows of the `upcoming` entries at an even pace."""
+def _stacked(upper: Array, lower: Array, k: int, column: int) -> Any:
+    """A vector from row k of the two matrices stacked, with zeros past their edges."""
+    source, row = (upper, k) if k < len(upper) else (lower, k - len(upper))
+    width = source.shape[1]
+    return load(source, row * width + column, width - column) if row < len(source) else splat(0)
+
+
+@leaf
+def project(
+    tile: Array, size: int, packed: Array, z: Array, x: Array, own: Array, upcoming: Array, listed: int
+) -> None:
+    """z = tile @ weights, prefetching the rows of the `listed` entries of `upcoming` at an even pace."""
     strips, depth, stride = packed.shape[0], packed.shape[1], tile.shape[1]
     passed = x.shape[1] + own.shape[1] - depth  # leading columns that have no weights, and are only added
+    if holds_pairs(packed):
+        for i in range(size):
+            for column in range(0, depth, WIDTH):
+                at = i * stride + column
+                second = load(tile, at + depth, max(passed - column, 0))
+                store(tile, at, depth - column, pair(load_all(tile, at), second))
+        passed = 0
     steps = strips * (len(tile) // GROUP) * depth
-    pause, fetched = max(steps // len(upcoming), min(x.shape[1] // per_line(x), 16), 2), 0
+    pause, fetched = max(steps // (listed + 1), min(x.shape[1] // per_line(x), 16), 2), 0
     # A miss in the address translation cache would stall the arithmetic. Back to back, such misses overlap.
-    for e in range(min(len(upcoming), steps // pause)):
+    for e in range(min(listed, steps // pause)):
         source = peek(upcoming, e)
         if source >= 0:
             prefetch(x, source * x.shape[1])
@@ -68,15 +94,15 @@ def project(tile: Array, size: int, packed: Array, z: Array, x: Array, own: Arra
             at, k = i * stride + strip * WIDTH, 0
             sums = _load_group(tile, at, stride, passed - strip * WIDTH)
             while k < depth:
-                if fetched < len(upcoming):
+                if fetched < listed:
                     source, fetched = peek(upcoming, fetched), fetched + 1
                     if source >= 0:
                         prefetch_row(x, source)
                     else:
                         prefetch_row(own, ~source)
                 for j in range(k, min(k + pause, depth)):
-                    weights = load(packed, (strip * depth + j) * WIDTH, WIDTH)
-                    sums = _add_term(sums, tile, i * stride + passed + j, stride, weights)
+                    weights = load_all(packed, (strip * depth + j) * WIDTH)
+                    sums = _add_term(sums, tile, i * stride + passed + j, stride, packed, weights)
                 k += pause
             _store_group(z, at, stride, sums)
 
@@ -90,22 +116,15 @@ def transposed_product(a: Array, b: Array) -> Array:
     out.fill(0)
     threads, groups = threads_for(a.size * b.shape[1] // 32), len(out) // GROUP
     tasks = -(-groups // (_TASK * threads)) * threads  # as many for one thread as for another
-    _run(a, b, threads, -(-groups // max(tasks, 1)) * GROUP, np.zeros(1, np.int64), out)
+    _run(a, b, -(-groups // max(tasks, 1)) * GROUP, new_counter(), out, threads)
     return out[: a.shape[1], : b.shape[1]]
 
 
-@threaded
-def _run(a: Array, b: Array, threads: int, task: int, claims: Array, out: Array) -> None:
-    if threads == 1:
-        _work(a, b, task, claims, out)
-    else:
-        for _ in prange(threads):
-            _work(a, b, task, claims, out)
-
-
-@leaf
-def _work(a: Array, b: Array, task: int, claims: Array, out: Array) -> None:
-    low, width, stride = claim(claims) * task, b.shape[1], out.shape[1]
+@compiled
+def _run(a: Array, b: Array, task: int, counter: Array, out: Array, threads: int) -> None:
+    if fork(threads) < 0:
+        return
+    low, width, stride = claim(counter) * task, b.shape[1], out.shape[1]
     while low < len(out):
         for first in range(0, len(a), _BLOCK):
             for column in range(0, width, WIDTH):
@@ -114,21 +133,21 @@ def _work(a: Array, b: Array, task: int, claims: Array, out: Array) -> None:
                     for k in range(first, min(first + _BLOCK, len(a))):
                         prefetch(a, (k + _BLOCK) * a.shape[1] + i)
                         row = load(b, k * width + column, width - column)
-                        sums = _add_term(sums, a, k * a.shape[1] + i, ZERO + 1, row)
+                        sums = _add_term(sums, a, k * a.shape[1] + i, ZERO + 1, b, row)
                     _store_group(out, i * stride + column, stride, sums)
-        low = claim(claims) * task
+        low = claim(counter) * task
 
 
 @inline
-def _add_term(sums: Any, a: Array, at: int, stride: int, row: Any) -> Any:
-    """sums[i] += a[at + i · stride] · row, for each row i of the group."""
+def _add_term(sums: Any, a: Array, at: int, stride: int, b: Array, row: Any) -> Any:
+    """sums[i] += a[at + i · stride] · row, for each row i of the group. `row` comes from b."""
     return (
-        fma(splat(peek(a, at)), row, sums[0]),
-        fma(splat(peek(a, at + stride)), row, sums[1]),
-        fma(splat(peek(a, at + 2 * stride)), row, sums[2]),
-        fma(splat(peek(a, at + 3 * stride)), row, sums[3]),
-        fma(splat(peek(a, at + 4 * stride)), row, sums[4]),
-        fma(splat(peek(a, at + 5 * stride)), row, sums[5]),
+        multiply_pairs(b, splat(peek(a, at)), row, sums[0]),
+        multiply_pairs(b, splat(peek(a, at + stride)), row, sums[1]),
+        multiply_pairs(b, splat(peek(a, at + 2 * stride)), row, sums[2]),
+        multiply_pairs(b, splat(peek(a, at + 3 * stride)), row, sums[3]),
+        multiply_pairs(b, splat(peek(a, at + 4 * stride)), row, sums[4]),
+        multiply_pairs(b, splat(peek(a, at + 5 * stride)), row, sums[5]),
     )
 
 
@@ -138,9 +157,13 @@ def _load_group(a: Array, at: int, stride: int, lanes: int) -> Any:
     if lanes <= 0:
         return splat(0), splat(0), splat(0), splat(0), splat(0), splat(0)
     return (
-        load(a, at, WIDTH), load(a, at + stride, WIDTH), load(a, at + 2 * stride, WIDTH),
-        load(a, at + 3 * stride, WIDTH), load(a, at + 4 * stride, WIDTH), load(a, at + 5 * stride, WIDTH),
-    )  # fmt: skip
+        load_all(a, at),
+        load_all(a, at + stride),
+        load_all(a, at + 2 * stride),
+        load_all(a, at + 3 * stride),
+        load_all(a, at + 4 * stride),
+        load_all(a, at + 5 * stride),
+    )
 
 
 @inline

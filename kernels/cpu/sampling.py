@@ -4,20 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from ocgnn_scale.kernels.cpu.intrinsics import claim, peek, prefetch
-from ocgnn_scale.kernels.cpu.launch import (
-    Array,
-    Rows,
-    array,
-    empty,
-    inline,
-    leaf,
-    threaded,
-    threads_for,
+from ocgnn_scale.kernels.cpu.arrays import Array, Rows, array, empty
+from ocgnn_scale.kernels.cpu.compilation import compiled, inline, leaf
+from ocgnn_scale.kernels.cpu.intrinsics import (
+    peek,
+    prefetch,
 )
+from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_for
 from ocgnn_scale.kernels.neighbors import Neighbors
 
 _CHUNK = 64  # nodes whose reads are all requested before the first is used
@@ -29,8 +24,8 @@ def sample_neighbors(
     rows, size = Rows.of(graph), nodes.shape[0]
     count, table = np.empty(size, np.int32), np.empty(size * fanout, rows.indices.dtype)
     weight = np.empty(0 if graph.weight is None else size * fanout, np.float32)
-    threads, claims = threads_for(size * fanout * 32), np.zeros(1, np.int64)
-    _sample(rows, nodes.numpy(), fanout, int(key), stream, threads, claims, count, table, weight)
+    threads = threads_for(size * fanout * 32)
+    _sample(rows, nodes.numpy(), fanout, int(key), stream, new_counter(), count, table, weight, threads)
     return (
         torch.from_numpy(count),
         torch.from_numpy(table),
@@ -40,30 +35,41 @@ def sample_neighbors(
 
 def dropout(x: Tensor, nodes: Tensor, rate: float, key: Tensor, stream: int) -> Tensor:
     out = empty(*x.shape)
-    threads, claims = threads_for(out.size * 4), np.zeros(1, np.int64)
-    _drop(array(x), nodes.numpy(), rate, int(key), stream, threads, claims, out)
+    _drop(array(x), nodes.numpy(), rate, int(key), stream, new_counter(), out, threads_for(out.size * 4))
     return torch.from_numpy(out)
 
 
-@threaded
+@compiled
 def _sample(
-    rows: Rows, nodes: Array, fanout: int, key: int, stream: int, threads: int, claims: Array,
-    count: Array, table: Array, weight: Array,
-) -> None:  # fmt: skip
-    if threads == 1:
-        _work(rows, nodes, fanout, key, stream, claims, count, table, weight)
-    else:
-        for _ in prange(threads):
-            _work(rows, nodes, fanout, key, stream, claims, count, table, weight)
+    rows: Rows,
+    nodes: Array,
+    fanout: int,
+    key: int,
+    stream: int,
+    counter: Array,
+    count: Array,
+    table: Array,
+    weight: Array,
+    threads: int,
+) -> None:
+    if fork(threads) >= 0:
+        _sample_chunks(rows, nodes, fanout, key, stream, counter, count, table, weight)
 
 
 @leaf
-def _work(
-    rows: Rows, nodes: Array, fanout: int, key: int, stream: int, claims: Array,
-    count: Array, table: Array, weight: Array,
-) -> None:  # fmt: skip
+def _sample_chunks(
+    rows: Rows,
+    nodes: Array,
+    fanout: int,
+    key: int,
+    stream: int,
+    counter: Array,
+    count: Array,
+    table: Array,
+    weight: Array,
+) -> None:
     """Three passes over a chunk of nodes, each prefetching what the next one reads."""
-    low = claim(claims) * _CHUNK
+    low = claim(counter) * _CHUNK
     while low < len(nodes):
         high = min(low + _CHUNK, len(nodes))
         for i in range(low, high):
@@ -91,7 +97,7 @@ def _work(
                 table[np.uint64(first + j)] = neighbor if j < taken else -1
             for j in range(0 if taken else fanout):
                 table[np.uint64(first + j)] = -1
-        low = claim(claims) * _CHUNK
+        low = claim(counter) * _CHUNK
 
 
 @inline
@@ -117,28 +123,27 @@ def _choose(
         prefetch(indices, start + pick)
 
 
-@threaded
+@compiled
 def _drop(
-    x: Array, nodes: Array, rate: float, key: int, stream: int, threads: int, claims: Array, out: Array
+    x: Array, nodes: Array, rate: float, key: int, stream: int, counter: Array, out: Array, threads: int
 ) -> None:
-    if threads == 1:
-        _drop_rows(x, nodes, rate, key, stream, claims, out)
-    else:
-        for _ in prange(threads):
-            _drop_rows(x, nodes, rate, key, stream, claims, out)
+    if fork(threads) >= 0:
+        _drop_rows(x, nodes, rate, key, stream, counter, out)
 
 
 @leaf
-def _drop_rows(x: Array, nodes: Array, rate: float, key: int, stream: int, claims: Array, out: Array) -> None:
+def _drop_rows(
+    x: Array, nodes: Array, rate: float, key: int, stream: int, counter: Array, out: Array
+) -> None:
     lowest, scale = np.int64(rate * 2**32), np.float32(1 / (1 - rate))
-    low = claim(claims) * _CHUNK
+    low = claim(counter) * _CHUNK
     while low < len(x):
         for i in range(low, min(low + _CHUNK, len(x))):
             state, row, kept = _state(key, stream, nodes[i]), x[i], out[i]
             for j in range(len(row)):
                 value = row[j] * scale  # read whether kept or not, so that nothing branches
                 kept[j] = value if _draw(state, j) >= lowest else np.float32(0)
-        low = claim(claims) * _CHUNK
+        low = claim(counter) * _CHUNK
 
 
 @inline

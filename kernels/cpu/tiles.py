@@ -5,81 +5,89 @@ inside the projection of this one, and the two costs overlap instead of adding u
 """
 
 import numpy as np
-from numba import prange
 
-from ocgnn_scale.kernels.cpu.entries import AHEAD, MAX, list_entries
+from ocgnn_scale.kernels.cpu.arrays import ABSENT, ZERO, Array, Rows, empty
+from ocgnn_scale.kernels.cpu.compilation import compiled, leaf
+from ocgnn_scale.kernels.cpu.entries import AHEAD, MAX, fill_entries, most_entries
 from ocgnn_scale.kernels.cpu.gather import gather
-from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, claim, fma, larger, load, splat, store, total
-from ocgnn_scale.kernels.cpu.launch import (
-    ABSENT,
-    ZERO,
-    Array,
-    Rows,
-    empty,
-    inner,
-    leaf,
-    threaded,
-    threads_for,
-)
-from ocgnn_scale.kernels.cpu.products import GROUP, pack, project
+from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, fma, larger, load, peek, splat, store, total
+from ocgnn_scale.kernels.cpu.products import GROUP, NO_WEIGHTS, project
+from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_for
 
 _TILE = 4 * GROUP
 
 
 def run_tiles(
-    rows: Rows, x: Array, own: Array, reduce: int, weights: tuple[Array, Array] | None = None,
-    relu: bool = False, center: Array = ABSENT,
-) -> Array:  # fmt: skip
+    rows: Rows,
+    x: Array,
+    own: Array,
+    reduce: int,
+    width: int,
+    packed: Array = NO_WEIGHTS,
+    relu: bool = False,
+    center: Array = ABSENT,
+    out: Array | None = None,
+) -> Array:
     """Compute the rows `[aggregate of x | own row]`, where `own` may have no columns, and project them.
 
-    `weights` are those of the two parts, each [its columns, D]. Where the first has no rows, the aggregate
-    is added as it is. Without weights the joined rows are returned. With a centre the result is [R, 1].
+    `packed` comes from `pack_weights`. Without it the joined rows are returned. The result is [R, width], or
+    [R, 1] with a centre.
     """
     size, joined = len(rows.own), x.shape[1] + own.shape[1]
-    if weights is None:
-        width, packed = joined, empty(0, 0, WIDTH)
-    else:
-        width = weights[1].shape[1]
-        packed = empty(-(-width // WIDTH), len(weights[0]) + len(weights[1]), WIDTH)
-        pack(*weights, packed)
-    out = empty(size, 1 if len(center) else width)
-    threads = threads_for(size * joined * 16)
-    scratch = empty(threads, 2, _TILE, -(-max(joined, width) // WIDTH) * WIDTH + 3 * WIDTH)
-    _run(rows, x, own, reduce, packed, width, relu, center, scratch, np.zeros(1, np.int64), out)
+    if out is None:
+        out = empty(size, 1 if len(center) else width)
+    threads = threads_for(size * (joined + 16) * 16)
+    scratch = empty(threads, 2, _TILE, -(-max(joined, width) // WIDTH) * WIDTH + 3 * WIDTH // 2)
+    _run(rows, x, own, reduce, packed, width, relu, center, scratch, new_counter(), out, threads)
     return out
 
 
-@threaded
+@compiled
 def _run(
-    rows: Rows, x: Array, own: Array, reduce: int, packed: Array, width: int, relu: bool, center: Array,
-    scratch: Array, claims: Array, out: Array,
-) -> None:  # fmt: skip
-    if len(scratch) == 1:
-        _work(rows, x, own, reduce, packed, width, relu, center, scratch, ZERO, claims, out)
-    else:
-        for thread in prange(len(scratch)):
-            _work(rows, x, own, reduce, packed, width, relu, center, scratch, ZERO + thread, claims, out)
-
-
-@inner
-def _work(
-    rows: Rows, x: Array, own: Array, reduce: int, packed: Array, width: int, relu: bool, center: Array,
-    scratch: Array, thread: int, claims: Array, out: Array,
-) -> None:  # fmt: skip
+    rows: Rows,
+    x: Array,
+    own: Array,
+    reduce: int,
+    packed: Array,
+    width: int,
+    relu: bool,
+    center: Array,
+    scratch: Array,
+    counter: Array,
+    out: Array,
+    threads: int,
+) -> None:
     """Take tiles from the shared counter until none is left, so that a hub delays only its own thread."""
-    tile, z, size, with_own = scratch[thread, 0], scratch[thread, 1], len(rows.own), own.shape[1] > 0
-    low = claim(claims) * _TILE
-    sources, factors, ends = list_entries(rows, low, min(low + _TILE, size), reduce, with_own)
-    while low < size:
-        following = claim(claims) * _TILE
-        upcoming = list_entries(rows, following, min(following + _TILE, size), reduce, with_own)
-        for e in range(AHEAD):  # so that prefetching runs on into the next tile
-            sources[ends[-1] + e] = upcoming[0][e]
-        gather(x, own, sources, factors, ends, reduce == MAX, tile)
-        if packed.shape[1]:
-            project(tile, len(ends), packed, z, x, own, upcoming[0])
-        _finish(z if packed.shape[1] else tile, len(ends), width, relu, center, out, low)
-        low, (sources, factors, ends) = following, upcoming
+    thread = fork(threads)
+    if thread < 0:
+        return
+    tile, z, with_own = scratch[thread, 0], scratch[thread, 1], own.shape[1] > 0
+    # Two lists of entries take turns: that of the tile in hand, which starts empty, and that of the next.
+    sources, factors, ends = np.empty(0, np.int64), np.empty(0, np.float32), np.empty(_TILE, np.int64)
+    next_sources, next_factors, next_ends = sources, factors, np.empty(_TILE, np.int64)
+    low = size = ZERO
+    while True:
+        next_low = claim(counter) * _TILE
+        next_size = max(min(len(out) - next_low, _TILE), 0)
+        room = most_entries(rows, next_low, next_size)
+        if room > len(next_sources):
+            next_sources, next_factors = np.empty(2 * room, np.int64), np.empty(2 * room, np.float32)
+        listed = fill_entries(
+            rows, next_low, next_size, reduce, with_own, next_sources, next_factors, next_ends
+        )
+        if size:
+            for e in range(AHEAD):  # so that prefetching runs on into the next tile
+                sources[np.uint64(peek(ends, size - 1) + e)] = peek(next_sources, e)
+            gather(x, own, sources, factors, ends, size, reduce == MAX, tile)
+            if packed.shape[1]:
+                project(tile, size, packed, z, x, own, next_sources, listed)
+            _finish(z if packed.shape[1] else tile, size, width, relu, center, out, low)
+        if not next_size:
+            return
+        low, size = next_low, next_size
+        sources, next_sources = next_sources, sources
+        factors, next_factors = next_factors, factors
+        ends, next_ends = next_ends, ends
 
 
 @leaf

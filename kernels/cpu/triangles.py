@@ -2,11 +2,16 @@
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from ocgnn_scale.kernels.cpu.intrinsics import claim, peek, per_line, prefetch
-from ocgnn_scale.kernels.cpu.launch import ZERO, Array, Rows, inner, leaf, threaded, threads_for
+from ocgnn_scale.kernels.cpu.arrays import Array, Rows
+from ocgnn_scale.kernels.cpu.compilation import compiled, leaf
+from ocgnn_scale.kernels.cpu.intrinsics import (
+    peek,
+    per_line,
+    prefetch,
+)
+from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_for
 from ocgnn_scale.kernels.neighbors import Neighbors
 
 _CHUNK = 64  # rows whose partners are listed together, so that prefetching runs across the ends of rows
@@ -15,28 +20,28 @@ _AHEAD = 6  # partners between the prefetch of a row and its use
 
 def shared_neighbors(graph: Neighbors, rows: Neighbors, eligible: Tensor, limit: int) -> Tensor:
     out = np.empty(rows.num_rows, np.float32)
-    marks = np.zeros((threads_for(len(out) * 512), graph.num_sources // 64 + 8), np.uint64)
-    _run(Rows.of(graph), Rows.of(rows), eligible.numpy(), limit, marks, np.zeros(1, np.int64), out)
+    threads = threads_for(len(out) * 512)
+    marks = np.zeros((threads, graph.num_sources // 64 + 8), np.uint64)
+    _run(Rows.of(graph), Rows.of(rows), eligible.numpy(), limit, marks, new_counter(), out, threads)
     return torch.from_numpy(out)
 
 
-@threaded
+@compiled
 def _run(
-    graph: Rows, rows: Rows, eligible: Array, limit: int, marks: Array, claims: Array, out: Array
+    graph: Rows,
+    rows: Rows,
+    eligible: Array,
+    limit: int,
+    marks: Array,
+    counter: Array,
+    out: Array,
+    threads: int,
 ) -> None:
-    if len(marks) == 1:
-        _work(graph, rows, eligible, limit, marks, ZERO, claims, out)
-    else:
-        for thread in prange(len(marks)):
-            _work(graph, rows, eligible, limit, marks, ZERO + thread, claims, out)
-
-
-@inner
-def _work(
-    graph: Rows, rows: Rows, eligible: Array, limit: int, marks: Array, thread: int, claims: Array, out: Array
-) -> None:
+    thread = fork(threads)
+    if thread < 0:
+        return
     ends = np.empty(_CHUNK, np.int64)
-    low = claim(claims) * _CHUNK
+    low = claim(counter) * _CHUNK
     while low < len(out):
         high, size = min(low + _CHUNK, len(out)), 2 * _AHEAD + 1
         for i in range(low, high):
@@ -44,7 +49,7 @@ def _work(
         partners = np.empty(size, np.int64)
         _list_partners(rows, low, high, eligible, limit, partners, ends)
         _count(graph, rows, low, high, partners, ends, marks[thread], out)
-        low = claim(claims) * _CHUNK
+        low = claim(counter) * _CHUNK
 
 
 @leaf

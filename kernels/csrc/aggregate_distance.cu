@@ -118,7 +118,7 @@ __device__ inline float residual(const Problem& p, const float* joined, int d) {
 
 // Add to column f of of_x, given the gradient and the value of that column of the row's aggregate.
 template <typename T>
-__device__ void spread(const Problem& p, const Row& row, int f, float grad, float aggregate) {
+__device__ void scatter_add(const Problem& p, const Row& row, int f, float grad, float aggregate) {
   if (p.reduce == kMax) {  // the entries that reach the maximum share its gradient
     const T* x = static_cast<const T*>(p.x);
     int ties = 0;
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks) forward(const Problem p) {
   if (lane == 0) p.out[index] = distance;
 }
 
-// Forms z again and spreads its gradient. The weights' gradient, joinedᵀ @ out, is left to cuBLAS.
+// Forms z again and scatters its gradient. The weights' gradient, joinedᵀ @ out, is left to cuBLAS.
 template <typename T, int V>
 __global__ void __launch_bounds__(kThreads, kBlocks) backward(const Problem p) {
   const int lane = threadIdx.x % kLanes, warp = threadIdx.x / kLanes;
@@ -180,7 +180,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks) backward(const Problem p) {
   __syncwarp();
 
   for (int f = lane; p.of_x && f < p.F; f += kLanes) {
-    spread<T>(p, row, f, p.projected ? product(of_z, p.projection_t, p.D, p.F, f) : of_z[f], joined[f]);
+    scatter_add<T>(p, row, f, p.projected ? product(of_z, p.projection_t, p.D, p.F, f) : of_z[f], joined[f]);
   }
   for (int g = lane; p.of_own && row.own >= 0 && g < p.G; g += kLanes) {
     atomicAdd(p.of_own + row.own * p.G + g, product(of_z, p.own_projection_t, p.D, p.G, g));
@@ -205,6 +205,14 @@ int ocgnn_problem_bytes() { return sizeof(Problem); }
 
 // The most that F + G + D may be.
 int ocgnn_most_values() { return kMostValues; }
+
+// Returns null, or why the kernels cannot run on the device: most often, none was built for its generation.
+const char* ocgnn_device_obstacle(int device) {
+  cudaFuncAttributes attributes;
+  cudaError_t status = cudaSetDevice(device);
+  if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, forward<float, 1>);
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+}
 
 // Queues the forward pass, or with `grad` the backward pass. Returns null, or why the launch failed.
 const char* ocgnn_aggregate_distance(const Problem* problem, int device, cudaStream_t stream) {

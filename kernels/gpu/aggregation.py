@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from ocgnn_scale.kernels.gpu.gather import gather, spread
-from ocgnn_scale.kernels.neighbors import Aggregation
+from ocgnn_scale.kernels.autograd import backward_pass
+from ocgnn_scale.kernels.gpu.gather import gather, scatter_add
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints
 
 Gradients = tuple[Tensor | None, ...]
 """One for each field of an `Aggregation`."""
@@ -28,7 +28,7 @@ class Wanted(NamedTuple):
         return cls(x, weight, own, own_weight, operands.own is operands.x)
 
 
-def aggregate(operands: Aggregation, relu: bool) -> Tensor:
+def aggregate(operands: Aggregation, relu: bool, hints: Hints | None = None) -> Tensor:
     result: Tensor = _Aggregate.apply(*operands, relu)  # type: ignore[no-untyped-call]
     return result
 
@@ -55,7 +55,7 @@ class _Aggregate(torch.autograd.Function):
         return z
 
     @staticmethod
-    @once_differentiable
+    @backward_pass
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         operands, joined, z = restore(ctx)
         if z is not None:
@@ -95,11 +95,11 @@ def gradients(operands: Aggregation, wanted: Wanted, joined: Tensor, grad: Tenso
     x, neighbors, reduce, weight, own, own_weight = operands
     of_x, of_own = new_sums(operands, wanted)
     if of_x is not None:
-        spread(
+        scatter_add(
             grad if weight is None else grad @ weight.T, x, neighbors, reduce, joined[:, : x.shape[1]], of_x
         )
     if of_own is not None and own is not None and own_weight is not None:
-        spread(grad @ own_weight.T, own, neighbors.itself(), "sum", joined[:, x.shape[1] :], of_own)
+        scatter_add(grad @ own_weight.T, own, neighbors.itself(), "sum", joined[:, x.shape[1] :], of_own)
     return with_weights(operands, wanted, joined, grad, of_x, of_own)
 
 

@@ -6,8 +6,8 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from ocgnn_scale.kernels.autograd import backward_pass
 from ocgnn_scale.kernels.gpu.gather import gather
 from ocgnn_scale.kernels.gpu.launch import arrays, blocks, launch, power_of_two, tile
 from ocgnn_scale.kernels.gpu.pieces import cut, is_short
@@ -43,7 +43,7 @@ class _Attend(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @backward_pass
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, source, target, out, log_total = ctx.saved_tensors
         of_x = torch.zeros_like(x, dtype=torch.float32) if ctx.needs_input_grad[0] else None
@@ -59,17 +59,43 @@ def _run(kernel: object, x: Tensor, neighbors: Neighbors, source: Tensor, *more:
     rows, columns = tile(width, widest=max(power_of_two(width), 16))
     start, count, indices, own, *_, loop = arrays(neighbors)
     launch(
-        kernel, (blocks(neighbors.num_rows, rows), heads),
-        x, start, count, indices, own, loop, source, *more, neighbors.num_rows,
-        H=heads, D=width, ROWS=rows, COLUMNS=columns, num_warps=8,
-    )  # fmt: skip
+        kernel,
+        (blocks(neighbors.num_rows, rows), heads),
+        x,
+        start,
+        count,
+        indices,
+        own,
+        loop,
+        source,
+        *more,
+        neighbors.num_rows,
+        H=heads,
+        D=width,
+        ROWS=rows,
+        COLUMNS=columns,
+        num_warps=8,
+    )
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _attend(
-    x, start, count, indices, own, loop, source, target, out, log_total, rows,
-    H: tl.constexpr, D: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    x,
+    start,
+    count,
+    indices,
+    own,
+    loop,
+    source,
+    target,
+    out,
+    log_total,
+    rows,
+    H: tl.constexpr,
+    D: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
     row, column = row_tile(ROWS), _head_columns(H, D, COLUMNS)
     live = row < rows
     first, size = tl.load(start + row, live, 0), tl.load(count + row, live, 0)
@@ -95,9 +121,26 @@ def _attend(
 
 @triton.jit(do_not_specialize=["rows"])
 def _attend_backward(
-    x, start, count, indices, own, loop, source, target, out, log_total, grad, of_x, of_source, of_target,
-    rows, H: tl.constexpr, D: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    x,
+    start,
+    count,
+    indices,
+    own,
+    loop,
+    source,
+    target,
+    out,
+    log_total,
+    grad,
+    of_x,
+    of_source,
+    of_target,
+    rows,
+    H: tl.constexpr,
+    D: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
     """With share p and value v, an entry's logit has the gradient p · (grad · v - grad · out)."""
     row, column = row_tile(ROWS), _head_columns(H, D, COLUMNS)
     row = tl.where(row < rows, row, -1)

@@ -7,10 +7,18 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from ocgnn_scale.kernels.autograd import backward_pass
 from ocgnn_scale.kernels.gpu import pieces
-from ocgnn_scale.kernels.gpu.aggregation import Gradients, Wanted, gradients, new_joined, restore, save
+from ocgnn_scale.kernels.gpu.aggregation import (
+    Gradients,
+    Wanted,
+    aggregate,
+    gradients,
+    new_joined,
+    restore,
+    save,
+)
 from ocgnn_scale.kernels.gpu.gather import shortened
 from ocgnn_scale.kernels.gpu.launch import arrays, blocks, launch, tile
 from ocgnn_scale.kernels.gpu.rows import load_rows, reduce_rows, row_tile, store_rows
@@ -31,8 +39,19 @@ class Passes(NamedTuple):
 
 
 def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
+    if not compiles_for(center):
+        return (aggregate(operands, relu=False) - center).square().sum(1)
     result: Tensor = Distance.apply(*operands, center, Passes(forward, backward))  # type: ignore[no-untyped-call]
     return result
+
+
+def compiles_for(tensor: Tensor) -> bool:
+    """Triton 3.3.0, which torch 2.7.0 brings, aborts on a `tl.dot` for sm_120. Triton 3.3.1 does not."""
+    return not (
+        triton.__version__ == "3.3.0"
+        and tensor.is_cuda
+        and torch.cuda.get_device_capability(tensor.device)[0] > 10
+    )
 
 
 class Distance(torch.autograd.Function):
@@ -53,7 +72,7 @@ class Distance(torch.autograd.Function):
         return distances
 
     @staticmethod
-    @once_differentiable
+    @backward_pass
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         operands, center = restore(ctx)
         found, of_z = ctx.passes.backward(operands, center, grad.contiguous(), ctx.wanted)
@@ -81,20 +100,55 @@ def _run(
 ) -> None:
     x, neighbors, reduce, projection, own_x, own_projection = operands
     launch(
-        _distance, (blocks(neighbors.num_rows, ROWS),),
-        x, *arrays(neighbors), projection, own_x, own_projection, center, out, grad, joined,
-        neighbors.num_rows, F=x.shape[1], G=0 if own_x is None else own_x.shape[1], D=operands.width,
-        REDUCE=reduce, ROWS=ROWS, INNER=INNER, COLUMNS=tile(operands.width)[1],
-    )  # fmt: skip
+        _distance,
+        (blocks(neighbors.num_rows, ROWS),),
+        x,
+        *arrays(neighbors),
+        projection,
+        own_x,
+        own_projection,
+        center,
+        out,
+        grad,
+        joined,
+        neighbors.num_rows,
+        F=x.shape[1],
+        G=0 if own_x is None else own_x.shape[1],
+        D=operands.width,
+        REDUCE=reduce,
+        ROWS=ROWS,
+        INNER=INNER,
+        COLUMNS=tile(operands.width)[1],
+    )
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _distance(
-    x, start, count, indices, own, weight, row_scale, column_scale, loop,
-    projection, own_x, own_projection, center, out, grad, joined, rows,
-    F: tl.constexpr, G: tl.constexpr, D: tl.constexpr, REDUCE: tl.constexpr,
-    ROWS: tl.constexpr, INNER: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    x,
+    start,
+    count,
+    indices,
+    own,
+    weight,
+    row_scale,
+    column_scale,
+    loop,
+    projection,
+    own_x,
+    own_projection,
+    center,
+    out,
+    grad,
+    joined,
+    rows,
+    F: tl.constexpr,
+    G: tl.constexpr,
+    D: tl.constexpr,
+    REDUCE: tl.constexpr,
+    ROWS: tl.constexpr,
+    INNER: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
     """Without `grad`, `out` [R] takes ‖z - c‖².
 
     With it, `out` [R, D] takes the gradient of z, 2 · grad · (z - c), and `joined` [R, F + G] takes what was
@@ -112,9 +166,21 @@ def _distance(
         column = first_column + tl.arange(0, COLUMNS)
         if projection is None:
             z = reduce_rows(
-                x, start, count, indices, own, weight, row_scale, column_scale, loop, row, live, column,
-                F, REDUCE,
-            )  # fmt: skip
+                x,
+                start,
+                count,
+                indices,
+                own,
+                weight,
+                row_scale,
+                column_scale,
+                loop,
+                row,
+                live,
+                column,
+                F,
+                REDUCE,
+            )
             if grad is not None:
                 store_rows(joined, row, column, z, F, F + G)
         else:
@@ -122,9 +188,21 @@ def _distance(
             for first in range(0, F, INNER):
                 inner = first + tl.arange(0, INNER)
                 part = reduce_rows(
-                    x, start, count, indices, own, weight, row_scale, column_scale, loop, row, live, inner,
-                    F, REDUCE,
-                )  # fmt: skip
+                    x,
+                    start,
+                    count,
+                    indices,
+                    own,
+                    weight,
+                    row_scale,
+                    column_scale,
+                    loop,
+                    row,
+                    live,
+                    inner,
+                    F,
+                    REDUCE,
+                )
                 z = _add_product(z, part, projection, inner, column, F, D)
                 if grad is not None:
                     store_rows(joined, row, inner, part, F, F + G)

@@ -1,4 +1,4 @@
-"""Reducing rows over their neighbours, and the transpose of that, which spreads a gradient back."""
+"""Reducing rows over their neighbours, and the transpose of that, which scatter-adds a gradient."""
 
 import torch
 import triton
@@ -37,7 +37,7 @@ def shortened(x: Tensor, neighbors: Neighbors, reduce: Reduce) -> tuple[Tensor, 
     return x, neighbors, reduce
 
 
-def spread(
+def scatter_add(
     grad: Tensor, x: Tensor, neighbors: Neighbors, reduce: Reduce, result: Tensor, out: Tensor
 ) -> None:
     """Add to `out` the gradient of x, given `grad` of `result = gather(x, neighbors, reduce)`."""
@@ -51,7 +51,7 @@ def spread(
         grad = grad / (gather(ties, pieces.merge, "sum") if pieces else ties).clamp(min=1)
     elif pieces:
         reduce = "sum"
-    _over_tiles(_spread, x, rows, best, grad[row].contiguous(), out, REDUCE=reduce)
+    _over_tiles(_scatter_add, x, rows, best, grad[row].contiguous(), out, REDUCE=reduce)
 
 
 def _over_tiles(
@@ -67,23 +67,61 @@ def _over_tiles(
 
 @triton.jit(do_not_specialize=["rows"])
 def _gather(
-    x, start, count, indices, own, weight, row_scale, column_scale, loop, out, rows,
-    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    STRIDE: tl.constexpr, REDUCE: tl.constexpr,
-):  # fmt: skip
+    x,
+    start,
+    count,
+    indices,
+    own,
+    weight,
+    row_scale,
+    column_scale,
+    loop,
+    out,
+    rows,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    STRIDE: tl.constexpr,
+    REDUCE: tl.constexpr,
+):
     row, column = row_tile(ROWS), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     total = reduce_rows(
-        x, start, count, indices, own, weight, row_scale, column_scale, loop, row, row < rows, column,
-        WIDTH, REDUCE,
-    )  # fmt: skip
+        x,
+        start,
+        count,
+        indices,
+        own,
+        weight,
+        row_scale,
+        column_scale,
+        loop,
+        row,
+        row < rows,
+        column,
+        WIDTH,
+        REDUCE,
+    )
     store_rows(out, tl.where(row < rows, row, -1), column, total, WIDTH, STRIDE)
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _count_ties(
-    x, start, count, indices, own, weight, row_scale, column_scale, loop, best, out, rows,
-    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    x,
+    start,
+    count,
+    indices,
+    own,
+    weight,
+    row_scale,
+    column_scale,
+    loop,
+    best,
+    out,
+    rows,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
     """How many of a row's entries reach its maximum, column by column."""
     row, column = row_tile(ROWS), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     row = tl.where(row < rows, row, -1)
@@ -97,10 +135,25 @@ def _count_ties(
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _spread(
-    x, start, count, indices, own, weight, row_scale, column_scale, loop, best, grad, out, rows,
-    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, REDUCE: tl.constexpr,
-):  # fmt: skip
+def _scatter_add(
+    x,
+    start,
+    count,
+    indices,
+    own,
+    weight,
+    row_scale,
+    column_scale,
+    loop,
+    best,
+    grad,
+    out,
+    rows,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    REDUCE: tl.constexpr,
+):
     row, column = row_tile(ROWS), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     row = tl.where(row < rows, row, -1)
     upstream = load_rows(grad, row, column, WIDTH)

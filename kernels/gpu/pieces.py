@@ -40,7 +40,7 @@ def cut(neighbors: Neighbors, mean: bool = False) -> Pieces:
     rows = neighbors.select(row)
     scale = rows.row_scale
     if mean:
-        scale = (1 if scale is None else scale) / rows.count.clamp(min=1)
+        scale = (1 if scale is None else scale) / rows.count.clamp(min=1).float()
     loop = None if rows.loop is None else rows.loop / parts[row]
     pieces = rows._replace(start=rows.start + offset, count=count, fanout=LONGEST, row_scale=scale, loop=loop)
     return Pieces(pieces, row, Neighbors(first, parts.int(), place, neighbors.own, len(row)))

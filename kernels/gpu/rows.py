@@ -59,9 +59,21 @@ def row_factor(row_scale, row, live, size, REDUCE: tl.constexpr):
 
 @triton.jit
 def reduce_rows(
-    x, start, count, indices, own, weight, row_scale, column_scale, loop, row, live, column,
-    WIDTH: tl.constexpr, REDUCE: tl.constexpr,
-):  # fmt: skip
+    x,
+    start,
+    count,
+    indices,
+    own,
+    weight,
+    row_scale,
+    column_scale,
+    loop,
+    row,
+    live,
+    column,
+    WIDTH: tl.constexpr,
+    REDUCE: tl.constexpr,
+):
     """[rows, columns] of the aggregate that `Neighbors` defines. A row that is not live reads nothing."""
     first = tl.load(start + row, live, 0)
     size = tl.load(count + row, live, 0)

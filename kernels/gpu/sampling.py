@@ -21,10 +21,23 @@ def sample_neighbors(
     table = graph.indices.new_empty(size * fanout)
     weights = None if graph.weight is None else graph.weight.new_empty(size * fanout)
     launch(
-        _sample, (blocks(size, rows),),
-        nodes, graph.start.contiguous(), graph.count.contiguous(), graph.indices, graph.weight,
-        key, stream, counts, table, weights, size, FANOUT=fanout, ROWS=rows, COLUMNS=columns,
-    )  # fmt: skip
+        _sample,
+        (blocks(size, rows),),
+        nodes,
+        graph.start.contiguous(),
+        graph.count.contiguous(),
+        graph.indices,
+        graph.weight,
+        key,
+        stream,
+        counts,
+        table,
+        weights,
+        size,
+        FANOUT=fanout,
+        ROWS=rows,
+        COLUMNS=columns,
+    )
     return counts, table, weights
 
 
@@ -32,17 +45,40 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: Tensor, stream: int) -> 
     (size, width), out = x.shape, torch.empty_like(x)
     rows, columns = tile(width)
     launch(
-        _dropout, (blocks(size, rows), blocks(width, columns)), x, nodes, key, stream, out, 1 / (1 - rate),
-        size, LEAST=int(rate * 2**32), WIDTH=width, ROWS=rows, COLUMNS=columns,
-    )  # fmt: skip
+        _dropout,
+        (blocks(size, rows), blocks(width, columns)),
+        x,
+        nodes,
+        key,
+        stream,
+        out,
+        1 / (1 - rate),
+        size,
+        LEAST=int(rate * 2**32),
+        WIDTH=width,
+        ROWS=rows,
+        COLUMNS=columns,
+    )
     return out
 
 
 @triton.jit(do_not_specialize=["stream", "rows"])
 def _sample(
-    nodes, start, count, indices, weight, key, stream, counts, table, weights, rows,
-    FANOUT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    nodes,
+    start,
+    count,
+    indices,
+    weight,
+    key,
+    stream,
+    counts,
+    table,
+    weights,
+    rows,
+    FANOUT: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
     row, slot = row_tile(ROWS), tl.arange(0, COLUMNS)[None, :]
     node = tl.load(nodes + row, row < rows, -1)
     first, degree = tl.load(start + node, node >= 0, 0), tl.load(count + node, node >= 0, 0)
@@ -68,9 +104,18 @@ def _sample(
 
 @triton.jit(do_not_specialize=["stream", "rows"])
 def _dropout(
-    x, nodes, key, stream, out, scale, rows,
-    LEAST: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    x,
+    nodes,
+    key,
+    stream,
+    out,
+    scale,
+    rows,
+    LEAST: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
     row, column = row_tile(ROWS), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     row = tl.where(row < rows, row, -1)
     state = _state(key, stream, tl.load(nodes + row, row >= 0, -1))

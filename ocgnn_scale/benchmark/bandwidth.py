@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from ocgnn_scale.benchmark.clock import median_seconds
+from ocgnn_scale.kernels.cpu.arrays import Array
+from ocgnn_scale.kernels.cpu.compilation import compiled
 from ocgnn_scale.kernels.cpu.intrinsics import peek, prefetch
-from ocgnn_scale.kernels.cpu.launch import Array, threaded, threads_for
+from ocgnn_scale.kernels.cpu.threads import fork, threads_for
 from ocgnn_scale.system import memory
 
 Reader = Callable[[Tensor, Tensor], object]
@@ -60,20 +61,24 @@ def add_rows(table: Tensor, rows: Tensor) -> Tensor:
 def touch_rows(table: Tensor, rows: Tensor) -> int:
     """The sum of a byte from each cache line of the rows, prefetched, on all of the host's threads."""
     threads = threads_for(len(rows) * table.shape[1])
-    return int(_touch(table.view(torch.uint8).numpy(), rows.numpy(), threads))
+    totals = np.zeros(threads, np.int64)
+    _touch(table.view(torch.uint8).numpy(), rows.numpy(), totals, threads)
+    return int(totals.sum())
 
 
-@threaded
-def _touch(table: Array, rows: Array, threads: int) -> int:
+@compiled
+def _touch(table: Array, rows: Array, totals: Array, threads: int) -> None:
+    thread = fork(threads)
+    if thread < 0:
+        return
     width, total = table.shape[1], 0
     ahead = 1 + _LINES_AHEAD * _LINE // (width + _LINE)
-    for thread in prange(threads):
-        end = len(rows) * (thread + 1) // threads
-        for i in range(len(rows) * thread // threads, end):
-            first = np.int64(peek(rows, i)) * width
-            coming = np.int64(peek(rows, min(i + ahead, end - 1))) * width
-            for offset in range(0, width + _LINE - 1, _LINE):
-                place = min(offset, width - 1)  # a row need not begin where a line does
-                prefetch(table, coming + place)
-                total += peek(table, first + place)
-    return total
+    end = len(rows) * (thread + 1) // len(totals)
+    for i in range(len(rows) * thread // len(totals), end):
+        first = np.int64(peek(rows, i)) * width
+        coming = np.int64(peek(rows, min(i + ahead, end - 1))) * width
+        for offset in range(0, width + _LINE - 1, _LINE):
+            place = min(offset, width - 1)  # a row need not begin where a line does
+            prefetch(table, coming + place)
+            total += peek(table, first + place)
+    totals[thread] = total

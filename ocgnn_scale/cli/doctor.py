@@ -13,6 +13,7 @@ def doctor() -> None:
     import torch
 
     from ocgnn_scale.kernels import backends, parity
+    from ocgnn_scale.ranks import gpu_fault
 
     print(f"Python {platform.python_version()}, torch {torch.__version__}")
     failed = False
@@ -22,6 +23,9 @@ def doctor() -> None:
             print(
                 f"\n{device}: {card.name}, {card.total_memory / 2**30:.0f} GiB, sm_{card.major}{card.minor}"
             )
+            if reason := gpu_fault(device):
+                print(f"  not available: {reason}")
+                continue
         else:
             print(f"\ncpu: {platform.machine()}, threads: {torch.get_num_threads()}")
         for name in backends.BACKENDS:

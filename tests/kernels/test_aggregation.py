@@ -8,9 +8,12 @@ from ocgnn_scale.kernels import (
     aggregate,
     aggregate_distance,
     attend,
+    backends,
+    parity,
     sample_neighbors,
     use_backend,
 )
+from ocgnn_scale.kernels.cpu.codegen import MULTIPLIES_BF16
 from ocgnn_scale.kernels.neighbors import Aggregation
 from ocgnn_scale.kernels.parity import random_rows, random_values, with_factors
 
@@ -56,6 +59,40 @@ def attention(rows, heads=2, width=5, dtype=torch.float32):
 @pytest.mark.parametrize(("width", "out"), [(1, 3), (3, 1), (33, 130), (100, 33), (130, 100), (256, 64)])
 def test_any_width_matches(backend, op, width, out):
     backend.assert_matches(op, *arguments(op, sampled(), width=width, out=out, relu=True))
+
+
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_the_register_blocks_cover_every_width_on_the_cpu(reduce):
+    rows, function = hub(300), backends._function("numba", "aggregate")
+    for width in [*range(1, 70), 127, 128, 129, 143, 144, 257]:
+        case = arguments("aggregate", rows, reduce, width, out=None, own=None)
+        assert parity.error("aggregate", function, case, torch.device("cpu")) < 2e-5, width
+
+
+def test_the_result_can_be_written_into_some_rows_of_a_table(backend):
+    (x, rows, _, weight, _, _), _ = arguments("aggregate", whole())
+    x, rows, weight = (part.to(backend.device) for part in (x, rows, weight))
+    table = x.new_full((len(DEGREES) + 2, 5), torch.nan)
+    with pytest.raises(ValueError, match="gradient"):
+        aggregate(x, rows, weight, out=table[1:-1])
+    with torch.no_grad():
+        assert aggregate(x, rows, weight, out=table[1:-1]).data_ptr() == table[1].data_ptr()
+        assert torch.equal(table[1:-1], aggregate(x, rows, weight))
+    assert table[[0, -1]].isnan().all()
+
+
+@pytest.mark.parametrize(("width", "own"), [(1, None), (33, None), (100, "x"), (64, 7)])
+def test_a_bfloat16_product_is_off_by_no_more_than_its_rounding(width, own):
+    (x, rows, _, weight, own, own_weight), _ = arguments(
+        "aggregate", sampled(), width=width, out=40, own=own, dtype=torch.bfloat16
+    )
+    with use_backend("numba"):
+        exact, rounded = (
+            aggregate(x, rows, weight, own=own, own_weight=own_weight, bf16_product=allowed)
+            for allowed in (False, True)
+        )
+    assert (rounded - exact).norm() < 2**-8 * exact.norm()
+    assert torch.equal(rounded, exact) != MULTIPLIES_BF16
 
 
 @both_ops

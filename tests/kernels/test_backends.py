@@ -1,6 +1,8 @@
 """Choosing a back end: by name, or by `auto` after the quick check. And `doctor`, which shows that check."""
 
 import sys
+import sysconfig
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -127,3 +129,36 @@ def test_doctor_fails_on_a_wrong_kernel(trial, capsys):
         doctor()
     assert stop.value.exit_code == 1
     assert "trial  FAILED aggregate_distance: differs from the reference by 0.01" in capsys.readouterr().out
+
+
+def test_triton_is_passed_over_without_a_c_compiler_or_pythons_headers(monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    gpu = torch.device("cuda", 0)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setenv("OCGNN_CUDA_LIBRARY", str(tmp_path / "missing.so"))
+    monkeypatch.setenv("CC", str(tmp_path / "cc"))
+    with pytest.warns(UserWarning, match="plain torch, which is slow: Triton needs a C compiler"):
+        assert resolve_backend.__wrapped__("auto", gpu) == "torch"
+    monkeypatch.setenv("CC", sys.executable)
+    monkeypatch.setattr(sysconfig, "get_path", lambda *_: tmp_path)
+    assert "Python.h" in backends.obstacle("triton", gpu)
+    (tmp_path / "Python.h").touch()
+    assert backends.obstacle("triton", gpu) is None
+
+
+def test_the_cuda_back_end_is_absent_on_a_gpu_that_its_library_has_no_code_for(emulated, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 75)
+    assert "no kernel image" in backends.obstacle("cuda", torch.device("cuda"))
+    assert backends._choices(torch.device("cuda")) == ["triton", "torch"]
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    assert backends._choices(torch.device("cuda")) == ["cuda", "triton", "torch"]
+
+
+def test_doctor_passes_over_a_gpu_that_torch_has_no_code_for(trial, monkeypatch, capsys):
+    card = SimpleNamespace(name="V100", total_memory=2**34, major=7, minor=0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr("ocgnn_scale.ranks.gpu_fault", lambda device: "no kernel image")
+    doctor()
+    assert capsys.readouterr().out.endswith("sm_70\n  not available: no kernel image\n")

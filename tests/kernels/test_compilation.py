@@ -97,3 +97,15 @@ def test_a_checkout_without_symbolic_links_is_refused_with_the_remedy(tmp_path):
     done = subprocess.run(["cmake", "-S", tmp_path, "-B", tmp_path / "build"], capture_output=True, text=True)
     assert done.returncode != 0
     assert "core.symlinks=true" in done.stderr
+
+
+@needs_cmake
+def test_an_install_with_an_old_nvcc_succeeds_and_builds_nothing(tmp_path):
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text(
+        '#!/bin/sh\necho "Cuda compilation tools, release 11.5, V11.5.119"\n[ "$1" = --version ]\n'
+    )
+    nvcc.chmod(0o755)
+    assert "older than 12" in run(
+        "cmake", "-S", ROOT, "-B", tmp_path / "build", f"-DCMAKE_CUDA_COMPILER={nvcc}"
+    )

@@ -8,7 +8,7 @@ from ocgnn_scale.kernels.parity import random_rows, random_values, with_factors
 from tests.kernels.test_aggregation import SOURCES, arguments, attention, hub, sampled
 
 pytest.importorskip("triton")
-from ocgnn_scale.kernels.gpu import pieces
+from ocgnn_scale.kernels.gpu import distance, pieces
 
 gpu_back_ends = pytest.mark.parametrize(
     "backend",
@@ -70,3 +70,11 @@ def test_rows_that_start_off_a_vector_boundary_are_read(backend):
 def test_rows_at_and_past_the_limit_of_shared_memory_match(backend, width):
     case = arguments("aggregate_distance", random_rows([2, 0, 1, 1], 5), width=width, out=None, own=None)
     backend.assert_matches("aggregate_distance", *case)
+
+
+@gpu_back_ends
+def test_where_triton_cannot_compile_the_fused_op_the_distance_comes_from_the_layer(backend, monkeypatch):
+    monkeypatch.setattr(distance, "compiles_for", lambda tensor: False)
+    monkeypatch.setattr(distance, "_distance", None)
+    for rows in (sampled(), hub(300)):
+        backend.assert_matches("aggregate_distance", *arguments("aggregate_distance", rows))

@@ -82,7 +82,14 @@ inline bool run_warp(unsigned first_thread) {
 #define __shfl_xor_sync(mask, value, apart) emulator::shuffle(value, emulator::lane ^ (apart), __LINE__)
 
 inline void atomicAdd(float* place, float value) { *place += value; }
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+struct cudaFuncAttributes {};
+// Device 75 stands for a GPU of a generation that the library was not built for.
+inline int current_device = 0;
+inline cudaError_t cudaSetDevice(int device) { return current_device = device, cudaSuccess; }
+template <typename Argument>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, void (*)(Argument)) {
+  return current_device == 75 ? "no kernel image is available" : cudaSuccess;
+}
 inline const char* cudaGetErrorString(cudaError_t error) { return error; }
 
 template <typename Argument>

@@ -1,4 +1,4 @@
-"""The backward kernel: send each row's gradient back to the sources that it read.
+"""The backward kernel: scatter-add each row's gradient to the sources that it read.
 
 Gradients are row-sparse throughout. Under a soft boundary about a tenth of the seeds have one, and so
 about a tenth of the rows in each layer below them.
@@ -10,9 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocgnn_scale.kernels.cpu.arrays import ZERO, Array, Rows, empty
+from ocgnn_scale.kernels.cpu.compilation import compiled, inline
 from ocgnn_scale.kernels.cpu.entries import AHEAD, MAX, list_entries, source_row
-from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, equal, fma, load, peek, splat, store
-from ocgnn_scale.kernels.cpu.launch import ZERO, Array, Rows, compiled, empty, inline
+from ocgnn_scale.kernels.cpu.intrinsics import (
+    WIDTH,
+    equal,
+    fma,
+    load,
+    peek,
+    splat,
+    store,
+)
 
 
 class RowGradient(NamedTuple):
@@ -37,19 +46,19 @@ class RowGradient(NamedTuple):
             return torch.sparse_coo_tensor(
                 rows[None], values, x.shape, check_invariants=False, is_coalesced=True
             )
-        return values if len(rows) == len(x) else torch.zeros(x.shape).index_copy_(0, rows, values)
+        return values if len(rows) == len(x) else values.new_zeros(x.shape).index_copy_(0, rows, values)
 
 
-def spread(rows: Rows, x: Array, reduce: int, joined: Array, grad: Array, with_own: bool) -> RowGradient:
+def scatter_add(rows: Rows, x: Array, reduce: int, joined: Array, grad: Array, with_own: bool) -> RowGradient:
     """The gradient of x, given that of the rows `joined`, which are `[aggregate of x | x's own row]`."""
     slots = np.zeros(len(x), np.int32)
     sources, factors, ends, touched = number_sources(rows, reduce, with_own, slots)
     values = empty(len(touched), x.shape[1])
     values.fill(0)
     if reduce == MAX:
-        _spread_maxima(sources, ends, slots, x, joined, grad, values)
+        _scatter_maxima(sources, ends, slots, x, joined, grad, values)
     else:
-        _spread_sums(sources, factors, ends, slots, grad, values)
+        _scatter_sums(sources, factors, ends, slots, grad, values)
     return RowGradient(touched, values)
 
 
@@ -84,7 +93,7 @@ def _mark(rows: Rows, reduce: int, with_own: bool, slots: Array) -> tuple[Array,
 
 
 @compiled
-def _spread_sums(sources: Array, factors: Array, ends: Array, slots: Array, grad: Array, out: Array) -> None:
+def _scatter_sums(sources: Array, factors: Array, ends: Array, slots: Array, grad: Array, out: Array) -> None:
     width, begin = out.shape[1], 0
     for i in range(len(ends)):
         for e in range(begin, ends[i]):
@@ -94,7 +103,7 @@ def _spread_sums(sources: Array, factors: Array, ends: Array, slots: Array, grad
 
 
 @compiled
-def _spread_maxima(
+def _scatter_maxima(
     sources: Array, ends: Array, slots: Array, x: Array, maxima: Array, grad: Array, out: Array
 ) -> None:
     """Sources that tie for a maximum share its gradient evenly."""

@@ -1,0 +1,69 @@
+"""The decorators that compile kernels with Numba, and the cache that keeps them on disk."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Fused multiply-adds and reordered sums are welcome. Assuming that there is no NaN would hide divergence.
+_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def compiled(function: Function) -> Function:
+    """A kernel that Python calls. It is kept on disk, where some folder is writable."""
+    kernel = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable
+        kernel._cache = _KernelCache(function)
+    return cast(Function, kernel)
+
+
+def inner(function: Function, **options: bool) -> Function:
+    """A function that only kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function))
+
+
+def leaf(function: Function, **options: bool) -> Function:
+    """An inner function that allocates nothing, and so needs no atomic reference counts of its arrays."""
+    return inner(function, _nrt=False, **options)
+
+
+def inline(function: Function) -> Function:
+    """A leaf that is too small to be worth a call."""
+    return leaf(function, forceinline=True)
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, which compiles again when its files are damaged or any source of this folder changes.
+
+    Numba itself watches only the file that defines a kernel, and not those of the functions that it calls.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp(), _sources_digest()
+        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a file that a crash left empty or torn can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # on a full disk, the next run compiles again
+            super().save_overload(signature, result)
+
+
+@cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
