@@ -67,7 +67,7 @@ def test_results_and_gradients_stay_in_float32(mode):
     expected = outcome(network)
     with mode():
         found = outcome(network)
-        assert [backends.examine("numba", op, torch.device("cpu")) for op in parity.OPS] == [None] * 9
+        assert {backends.examine("numba", op, torch.device("cpu")) for op in parity.OPS} == {None}
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
