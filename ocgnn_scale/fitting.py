@@ -157,6 +157,9 @@ class Training:
         """Fit all that comes after the network. Returns the executor that holds the whole graph's scores."""
         model.network.after_training(run)
         run.compute(model.head.name)
+        for operator in model.all_operators():
+            if operator.labels:  # explanations read these, even where no score does
+                run.fit(operator)
         if run.graph is not self.graph:  # inductive training saw only a part
             run.columns.clear()
             run = model.executor(self.graph, run.ranks)

@@ -31,12 +31,14 @@ def default(spec: Specification) -> Model:
     """The one-class network and other base detectors, weighted by the evidence for each."""
     settings, graph = spec.settings, spec.signature
     projection = PrincipalComponents(graph.num_features)
+    scaled = RobustScale("scaled", "raw", settings.scaling or "standardize", graph.labels)
+    totals = ScaledTotals(settings.directed, graph.weighted)
     features = [
-        RobustScale("scaled", "raw", settings.scaling or "standardize", graph.labels),
+        scaled,
         projection,
         Residual(projection),
         ScaledStructure(estimate=graph.num_nodes > SAMPLE),
-        ScaledTotals(settings.directed, graph.weighted),
+        totals,
         Concatenate("x", "reduced", "structure_columns", compress=True, dtype=spec.dtype),
     ]
     detectors = [
@@ -46,7 +48,7 @@ def default(spec: Specification) -> Model:
         Affinity(),
         StructureDensity(),
         Novelty(),
-        ExtremeValues("scaled", "totals"),
+        ExtremeValues(scaled, totals),
     ]
     calibrator = Calibrator(settings.false_alarm_rate)
     return Model(

@@ -1,9 +1,13 @@
 """Small graphs and quick fits that many tests share."""
 
+import inspect
+import runpy
+from pathlib import Path
+
 import numpy as np
 import torch
 
-from ocgnn_scale import OCGNN, Graph
+from ocgnn_scale import OCGNN, Graph, presets
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.fitting import new_model
 from ocgnn_scale.gnn.sampling import BlockSampler
@@ -49,3 +53,10 @@ def state(detector):
 
 def same_state(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def default_with_example_detector():
+    """The default preset with one more line: the detector of examples/own_detector.py."""
+    names = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "own_detector.py")) | vars(presets)
+    exec(inspect.getsource(presets.default).replace("Novelty(),", "Novelty(), NeighborResidual(),"), names)
+    return presets.PRESETS["default"]._replace(build=names["default"])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -53,8 +54,7 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
     """
     labelled = [operator for operator in run.operators.values() if operator.labels]
     labels = [label for operator in labelled for label in operator.labels]
-    with run.computing():
-        values = {operator.name: run.at([node])[operator.name].clone() for operator in labelled}
+    values = {operator.name: run.rows(operator.name, np.array([node])) for operator in labelled}
     deviations = torch.cat([row[0] for row in values.values()])
     neighbors = torch.tensor(run.graph.neighbors(node), dtype=torch.int64)
     parts = dict(sorted(head.parts(run[head.name][node]).items(), key=lambda item: -item[1][0]))

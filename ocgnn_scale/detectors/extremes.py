@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor
 
-from ocgnn_scale.detectors.detector import Detector
+from ocgnn_scale.detectors.detector import Detector, Drivers
 from ocgnn_scale.engine import Chunk, Executor
-from ocgnn_scale.features.scaling import LIMIT
-from ocgnn_scale.features.tails import RARE, Tails
+from ocgnn_scale.features.scaling import Scale
+from ocgnn_scale.features.tails import Tails
 
-_LEAST_FENCE = 7.0  # standard deviations
-_EMPTY_SIDE = 12.0  # where training saw no value on a side; three steps of an indicator
-_SLOPE = 8.0  # of the score for each factor e past the fence
+_LEAST_FENCE = (
+    10  # times the usual distance from the median, which is 7 standard deviations under a normal law
+)
+_SLOPE = 8.0  # of the score, for each factor e past the fence
+_CHANCE = 0.01  # the share of the training nodes that may cross some fence before all fences are moved out
 
 
 class ExtremeValues(Detector):
@@ -18,6 +20,7 @@ class ExtremeValues(Detector):
 
     The other detectors are weighted by the anomalies at hand, and blend many columns. This one has no
     weight, so a gross outlier is flagged whatever they have learned, and it adds nothing to ordinary nodes.
+    It reads the columns before they are scaled, since a common placeholder leaves little of the others.
     """
 
     name, weighted = "extremes", False
@@ -26,31 +29,38 @@ class ExtremeValues(Detector):
     inverse_fence: Tensor  # [2, F] for the lower side, which is negative, and the upper
     groups: Tensor  # [3, G] the column, start and end of each common group of values beyond a fence
 
-    def __init__(self, *columns: str) -> None:
+    def __init__(self, *scales: Scale) -> None:
         super().__init__()
-        self.reads = columns
+        self.reads, self.scaled = tuple(scale.reads[0] for scale in scales), [scale.name for scale in scales]
 
     def fit(self, run: Executor) -> None:
-        nodes = run.sample()
-        rows = torch.column_stack([run.rows(name, nodes) for name in self.reads])
-        median, fence, start, end = (part.float() for part in Tails.of(rows))
-        side = torch.tensor([[-1.0], [1.0]])
-        fence = torch.where(fence > 0, fence.clamp(_LEAST_FENCE, LIMIT / 4), _EMPTY_SIDE)
-        self.median, self.inverse_fence = median, side / fence
-        columns = torch.arange(len(median)).expand(2, -1)
-        bounds = torch.stack([start * side, end * side]).sort(0).values
-        self.groups = torch.cat([columns[None], bounds])[:, end > 0]
-        # Among many columns, some fence is crossed by chance. That must stay rare.
-        self.inverse_fence /= self._farthest(rows).quantile(1 - RARE).clamp(1, 2)
+        rows = torch.column_stack([run.rows(name, run.sample()) for name in self.reads])
+        tails, side = Tails.of(rows), torch.tensor([[-1.0], [1.0]])
+        self.median = tails.median.float()
+        self.inverse_fence = (side / torch.maximum(tails.fence, _LEAST_FENCE * tails.usual + 1e-37)).float()
+        columns = torch.arange(len(self.median)).expand(1, 2, -1)
+        bounds = torch.stack([tails.group_start * side, tails.group_end * side]).sort(0).values
+        self.groups = torch.cat([columns, bounds])[:, tails.group_end > 0].float()
+        self.inverse_fence /= self._ratios(rows).amax(1).clamp(1, 2).quantile(1 - _CHANCE)
 
     def forward(self, chunk: Chunk) -> Tensor:
-        rows = torch.column_stack([chunk[name] for name in self.reads])
-        return _SLOPE * self._farthest(rows).clamp(min=1).log()
+        ratios = self._ratios(torch.column_stack([chunk[name] for name in self.reads]))
+        return _SLOPE * ratios.amax(1).clamp(1, 1e30).log()
 
-    def _farthest(self, rows: Tensor) -> Tensor:
+    def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
+        """Each column that lies beyond its fence, by the logarithm of how far."""
+        ratios = self._ratios(torch.column_stack([chunk[name] for name in self.reads])).clamp(1, 1e30)
+        scaled = torch.column_stack([chunk[name] for name in self.scaled])
+        return Drivers(own=scaled * (ratios.log() / scaled.detach()).nan_to_num(0, 0, 0))
+
+    def _ratios(self, rows: Tensor) -> Tensor:
         offsets = rows - self.median
         if self.groups.shape[1]:
             columns, start, end = self.groups
             values = offsets[:, columns.long()]
-            offsets = offsets.index_add(1, columns.long(), -values * ((values >= start) & (values <= end)))
-        return torch.maximum(offsets * self.inverse_fence[0], offsets * self.inverse_fence[1]).amax(1)
+            in_group = torch.zeros_like(offsets).index_add_(
+                1, columns.long(), ((values >= start) & (values <= end)).float()
+            )
+            offsets.masked_fill_(in_group > 0, 0)
+        lower = offsets * self.inverse_fence[0]
+        return torch.maximum(lower, offsets.mul_(self.inverse_fence[1]), out=lower)

@@ -75,7 +75,7 @@ class Executor:
                 # Operators that send messages wait for each other, so that they share the rounds.
                 ready = [operator for operator in ready if not operator.hops] or ready
                 for operator in ready:
-                    self._fit(operator)
+                    self.fit(operator)
                 ready = [operator for operator in ready if operator.name not in self.columns]
                 self._run_in_chunks([operator for operator in ready if not operator.whole_graph])
                 for operator in ready:
@@ -88,12 +88,26 @@ class Executor:
         """Some rows of a column, on the host. One that is not held is computed for these rows alone."""
         if name in self.operators and name not in self.columns:
             if self._can_run(self.operators[name]) and _by_rows(self.operators[name]):
-                self._fit(self.operators[name])
+                self.fit(self.operators[name])
             else:
                 self.compute(name)
         with self.computing():
             parts = memory.row_chunks(max(len(nodes), 1), 4 * self.graph.num_features)
             return torch.cat([self.at(nodes[part])[name].cpu() for part in parts])
+
+    def fit(self, operator: Operator) -> None:
+        """Every rank fits, and all keep rank 0's buffers: machines may round differently."""
+        if operator.name in self._ready:
+            return
+        for name in operator.reads:
+            if name in self.operators and name not in self.columns:
+                self.fit(self.operators[name])
+        if self.fitting and next(operator.buffers(), None) is None:
+            operator.fit(self)
+            if self.ranks.size > 1:
+                operator.load_state_dict(self.ranks.on_rank_zero(operator.state_dict))
+        operator.to(self.device)
+        self._ready.add(operator.name)
 
     def at(self, nodes: Nodes | Sequence[int]) -> Chunk:
         return Chunk(self, torch.tensor(nodes, dtype=torch.int64).to(self.device))
@@ -172,20 +186,6 @@ class Executor:
         return all(name in self.columns or name in SOURCES for name in self._whole_inputs(operator)) and all(
             _by_rows(other) and self._can_run(other) for other in unheld
         )
-
-    def _fit(self, operator: Operator) -> None:
-        """Every rank fits, and all keep rank 0's buffers: machines may round differently."""
-        if operator.name in self._ready:
-            return
-        for name in operator.reads:
-            if name in self.operators and name not in self.columns:
-                self._fit(self.operators[name])
-        if self.fitting and next(operator.buffers(), None) is None:
-            operator.fit(self)
-            if self.ranks.size > 1:
-                operator.load_state_dict(self.ranks.on_rank_zero(operator.state_dict))
-        operator.to(self.device)
-        self._ready.add(operator.name)
 
     def _run_in_chunks(self, operators: Sequence[Operator]) -> None:
         """One pass for all `forward`s, and one more for each round of messages."""

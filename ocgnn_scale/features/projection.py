@@ -10,7 +10,6 @@ COMPONENTS = 128
 """Wider features are projected on this many directions."""
 
 _CLIP = 10.0  # standard deviations, so that no outlier gets a component of its own
-_RELIABLE = 0.7  # the share of a component's variance that must recur in nodes that it was not fitted on
 _ROUNDS, _SPARE = 3, 10  # of subspace iteration, and directions carried beyond those kept
 
 
@@ -18,7 +17,8 @@ class PrincipalComponents(Operator):
     """The column "reduced": the scaled features, projected where there are more than `COMPONENTS`.
 
     With few nodes for the features, the minor components only memorise the training graph's noise, and new
-    nodes would then look unlike the old. Those are replaced by random directions, which treat both alike.
+    nodes would then look unlike the old. Those are replaced by random directions, which treat both alike
+    and lean towards the columns that vary most.
     """
 
     name, reads = "reduced", ("scaled",)
@@ -36,6 +36,8 @@ class PrincipalComponents(Operator):
         generator = torch.Generator().manual_seed(run.settings.seed)
         learned = principal_axes(rows, COMPONENTS, generator)[:, : _reliable(rows, generator)]
         random = torch.randn(rows.shape[1], COMPONENTS - learned.shape[1], generator=generator)
+        variances = rows.square().mean(0)
+        random *= (variances / variances.mean()).nan_to_num(1).clamp(min=0.01)[:, None]
         self.components = _signed(torch.linalg.qr(torch.cat([learned, random], 1)).Q)
         self.gain = (rows @ self.components).square().mean().clamp(min=1).rsqrt()
 
@@ -80,12 +82,12 @@ def principal_axes(rows: Tensor, count: int, generator: torch.Generator) -> Tens
 
 
 def _reliable(rows: Tensor, generator: torch.Generator) -> int:
-    """How many leading components generalise, judged by fitting on four fifths of the rows."""
-    unseen = torch.arange(len(rows)) % 5 == 0
-    seen = rows[~unseen]
-    axes = principal_axes(seen, COMPONENTS, generator)
-    recurs = (rows[unseen] @ axes).square().mean(0) / (seen @ axes).square().mean(0)
-    return int(torch.count_nonzero(recurs > _RELIABLE))
+    """How many leading components show a real correlation: in rows that it was not fitted on, such a
+    component has more variance than independent columns would give it, by two standard errors."""
+    is_unseen = torch.arange(len(rows)) % 5 == 0
+    unseen, axes = rows[is_unseen], principal_axes(rows[~is_unseen], COMPONENTS, generator)
+    found, independent = (unseen @ axes).square().mean(0), unseen.square().mean(0) @ axes.square()
+    return int(torch.count_nonzero(found > independent * (1 + 2 * (2 / len(unseen)) ** 0.5)))
 
 
 def _signed(axes: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ LIMIT = 1e4
 """In standard deviations. Clipping there keeps every later square finite, and fits fp16."""
 
 _LARGEST_STEP = 4  # standard deviations that the usual step in a sparse column counts for
+_SAME_UNIT = 3  # steps within this factor of each other are taken to be in one unit
 
 
 class Scale(Operator):
@@ -82,7 +83,7 @@ class RobustScale(Scale):
         mean = tails.median + shift
         if self.mode == "standardize":
             steps = torch.count_nonzero(offsets, 0)
-            step = torch.where(steps > 0, (squares / steps).sqrt(), tails.median.abs().clamp(min=1))
+            step = torch.where(steps > 0, (squares / steps).sqrt(), tails.usual)
             deviation = self._deviation(variance.sqrt(), step)
         else:
             if self.mode == "none":
@@ -92,6 +93,12 @@ class RobustScale(Scale):
         self.scale = torch.where(deviation > 1e-37, 1 / deviation, 1).float()
 
     def _deviation(self, standard: Tensor, step: Tensor) -> Tensor:
+        """Sparse columns whose steps are of one size, such as the words of a text, get the same scale."""
+        if (sparse := standard < step / 2).any():
+            usual = step[sparse].median()
+            step = torch.where(
+                sparse & (step < _SAME_UNIT * usual) & (usual < _SAME_UNIT * step), usual, step
+            )
         return torch.maximum(standard, step / _LARGEST_STEP)
 
     def forward(self, chunk: Chunk) -> Tensor:

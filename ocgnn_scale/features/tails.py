@@ -14,12 +14,15 @@ RARE = 0.025
 
 _GAP = 10  # a value this many times as far from the median as the one before it starts a separate group
 _LEAST_FENCE = 3  # times the 98th percentile, which is 7 standard deviations under a normal law
+_FEW = 30  # values on a side, at which the fence is doubled
 
 
 class Tails(NamedTuple):
-    """All but the median are distances from it, as [2, F]: for the lower side, then the upper."""
+    """The last three are distances from the median, as [2, F]: for the lower side, then the upper."""
 
     median: Tensor  # [F]
+    usual: Tensor
+    """[F] the median distance of the values that differ from the median. If none does, its size, or 1."""
     fence: Tensor
     """Ordinary values lie nearer than this. It is 0 on a side that has no values."""
     group_start: Tensor
@@ -30,7 +33,7 @@ class Tails(NamedTuple):
     @classmethod
     def of(cls, rows: Tensor) -> "Tails":
         """From a sample [n, F], in float64."""
-        blocks = [np.zeros((7, 0))]
+        blocks = [np.zeros((8, 0))]
         for columns in memory.row_chunks(rows.shape[1], 8 * len(rows)):
             ordered = np.sort(rows[:, columns].T.contiguous().numpy()).astype(np.float64)
             middle = (len(rows) - 1) // 2
@@ -40,16 +43,18 @@ class Tails(NamedTuple):
                 side[side <= 1e-6 * np.abs(median)] = 0  # only rounding
             usual = _quantile(np.sort(np.hstack(sides)), 0.5)
             found = np.stack([_side(side, usual, len(rows)) for side in sides], 1)
-            blocks.append(np.vstack([median.T, found.reshape(6, -1)]))
+            usual = np.where(usual > 0, usual, np.maximum(np.abs(median[:, 0]), 1))
+            blocks.append(np.vstack([median.T, usual, found.reshape(6, -1)]))
         table = torch.from_numpy(np.hstack(blocks))
-        return cls(table[0], *table[1:].split(2))
+        return cls(table[0], table[1], *table[2:].split(2))
 
 
 def _side(distances: NDArray[Any], usual: NDArray[Any], count: int) -> NDArray[Any]:
     """[3, F] the fence and the separate group, from rising distances [F, ·] and their usual size [F].
 
     The fence carries the growth from the 80th to the 98th percentile on for two more tenfold steps, so it
-    lies far out under a heavy tail. It is at most twice the farthest value before any gap.
+    lies far out under a heavy tail. It is at most twice the farthest value before any gap, and
+    is then moved out as far as the values are too few to show the tail.
     """
     before = np.maximum(np.pad(distances[:, :-1], ((0, 0), (1, 0))), usual[:, None])
     jumps = distances > _GAP * before
@@ -57,6 +62,7 @@ def _side(distances: NDArray[Any], usual: NDArray[Any], count: int) -> NDArray[A
     near, far, farthest = (_quantile(distances, q, end) for q in (0.8, 0.98, 1.0))
     growth = np.divide(far, near, out=np.ones_like(far), where=near > 0)
     fence = np.maximum(_LEAST_FENCE * far, np.minimum(far * growth**2, 2 * farthest))
+    fence *= 1 + _FEW / np.maximum(end - (distances == 0).sum(1), 1)
 
     beyond = np.where(np.arange(distances.shape[1]) >= end[:, None], distances, 0)
     common = distances.shape[1] - end > max(RARE * count, 2)

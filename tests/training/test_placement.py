@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from ocgnn_scale import OCGNN, Graph, progress
+from ocgnn_scale import OCGNN, Graph, presets, progress
 from ocgnn_scale.datasets.protocol import choose_protocol
-from ocgnn_scale.engine import placement
+from ocgnn_scale.engine import passes, placement
 from ocgnn_scale.fitting import fit
 from ocgnn_scale.kernels import backends
 from ocgnn_scale.settings import Settings
 from tests.pretend_gpu import PretendGPU
+from tests.samples import default_with_example_detector
 
 pytest.importorskip("triton")
 
@@ -82,6 +83,23 @@ def test_a_step_is_captured_without_a_wait_and_its_replays_follow_the_cpu(gpu, g
     said = capsys.readouterr().err
     assert "Whole-graph passes run on cuda:0 with the triton back end" in said
     assert REPLAYED in said and NOT_CAPTURED not in said
+
+
+def test_every_pass_of_the_default_preset_and_of_an_added_detector_runs_on_the_gpu(gpu, graph, monkeypatch):
+    monkeypatch.setitem(presets.PRESETS, "default", default_with_example_detector())
+    devices, fill = [], passes.fill
+
+    def watched(ranks, description, outputs, *rest):
+        devices.extend(out.device.type for out in outputs)
+        fill(ranks, description, outputs, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(passes, "fill", watched)
+        found = OCGNN(**SMALL | {"recipe": "default"}, device="cuda", backend="torch").fit(
+            graph, np.arange(30)
+        )
+    assert len(devices) > 10 and set(devices) == {"cuda"}
+    assert "neighbor_residual" in found.explain(graph, [3])[0].views
 
 
 def test_a_model_trained_on_the_gpu_is_saved_and_scores_on_either_device(gpu, graph, tmp_path):

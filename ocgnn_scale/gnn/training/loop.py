@@ -44,6 +44,8 @@ def train(
             if save and (save_is_due or stop):
                 save()
             if on_epoch and epoch_ends and _asks_to_stop(on_epoch, step, history) and not stop:
+                if save:
+                    save()
                 break
             if stop:
                 raise Interrupted(f"stopped at step {done:,} of {steps:,} and saved", stop)
