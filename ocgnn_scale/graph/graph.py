@@ -15,6 +15,7 @@ from ocgnn_scale.graph.invariants import check_adjacency, check_node_data
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.precision import BFLOAT16 as BFLOAT16
 from ocgnn_scale.graph.precision import widen
+from ocgnn_scale.graph.relation import Relation
 from ocgnn_scale.graph.rows import column_totals, row_sums
 
 if TYPE_CHECKING:
@@ -57,6 +58,12 @@ class Graph:
     """[N] likewise for the strengths, where there are weights."""
     full_outgoing: NDArray[np.float32] | None = None
     """[N, 2] likewise for `outgoing`, where edges are directed."""
+    node_type: str = "node"
+    """The type of the nodes that the fields above describe, and that a model ranks."""
+    other_types: dict[str, "Graph"] = field(default_factory=dict)
+    """The nodes of each further type, with their features, ids and labels, and the edges among them."""
+    relations: tuple[Relation, ...] = ()
+    """Every relation and direction, among all types. It is empty where the edges above are the only kind."""
     store: Path | None = field(default=None, init=False)
     """The store that this very graph was opened from. A graph derived from it has none."""
     _checked: tuple[object, ...] = ()  # which adjacency arrays were checked, so that `replace` skips the pass
