@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ocgnn_scale.engine import passes
@@ -23,3 +24,15 @@ class Inputs:
         """[N, *width] `compute` of each chunk of nodes."""
         shape = (len(self.x), *width)
         return passes.map_rows(self.ranks, description, shape, compute, device=self.x.device)
+
+    def write_rows(
+        self, description: str, write: Callable[..., Tensor], width: int, spare: Tensor | None = None
+    ) -> Tensor:
+        """[N, width], filled by `write(rows, out=those rows)`. It reuses a large enough `spare`."""
+        shape = (len(self.x), width)
+        if spare is not None and spare.shape[1] >= width:
+            out = spare.view(-1)[: len(self.x) * width].view(shape)
+        else:
+            out = passes.allocate(self.ranks, shape, torch.float32, self.x.device)
+        passes.fill(self.ranks, description, [out], lambda rows: [write(rows, out=out[rows])])
+        return out

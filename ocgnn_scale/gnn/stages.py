@@ -18,9 +18,12 @@ class Stage(nn.Module):
 
     reads_neighbors = True
     relu = True
+    bf16_product = False
+    """Whether a training step may multiply in bfloat16. Scoring never does."""
     width: int
 
-    def forward(self, x: Tensor, block: Neighbors, own: Tensor) -> Tensor:
+    def forward(self, x: Tensor, block: Neighbors, own: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The result may be written into `out`, where no gradient is needed."""
         raise NotImplementedError
 
     def distance(self, x: Tensor, block: Neighbors, own: Tensor, center: Tensor) -> Tensor:
@@ -40,8 +43,13 @@ class Convolution(Stage):
         self.weight = nn.Parameter(torch.empty(inputs, width))
         self.own_weight = nn.Parameter(torch.empty(inputs, width)) if root else None
 
-    def forward(self, x: Tensor, block: Neighbors, own: Tensor, projected: bool = False) -> Tensor:
-        return kernels.aggregate(x, block, relu=self.relu, **self._operands(own, projected))
+    def forward(
+        self, x: Tensor, block: Neighbors, own: Tensor, *, out: Tensor | None = None, projected: bool = False
+    ) -> Tensor:
+        rounds = self.training and self.bf16_product and torch.is_grad_enabled()
+        return kernels.aggregate(
+            x, block, relu=self.relu, out=out, bf16_product=rounds, **self._operands(own, projected)
+        )
 
     def distance(
         self, x: Tensor, block: Neighbors, own: Tensor, center: Tensor, projected: bool = False
@@ -72,6 +80,6 @@ class Attention(Stage):
         self.source = nn.Parameter(torch.empty(heads, width // heads))
         self.target = nn.Parameter(torch.empty(heads, width // heads))
 
-    def forward(self, x: Tensor, block: Neighbors, own: Tensor) -> Tensor:
+    def forward(self, x: Tensor, block: Neighbors, own: Tensor, *, out: Tensor | None = None) -> Tensor:
         z = kernels.attend(x, block, self.source, self.target)
         return z.relu() if self.relu else z
