@@ -217,7 +217,7 @@ class OCGNN(Settings):
     def _executor(self, graph: Any, nodes: Any, ranks: Ranks) -> tuple[Executor, Any, Names]:
         """On as much of the graph as bears on `nodes`. Also their rows in it, and the ids of rows."""
         model = self._model()
-        whole: Graph = as_graph(graph, directed=model.settings.directed)
+        whole: Graph = as_graph(graph, directed=model.settings.directed, encoding=self.encoding_ or {})
         model.signature.check(whole, model.settings)
         rows = slice(None) if nodes is None else whole.locate(nodes)
         if nodes is None or model.settings.node_vectors:

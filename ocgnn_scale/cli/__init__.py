@@ -9,6 +9,7 @@ from ocgnn_scale import progress
 from ocgnn_scale.cli.bench import bench
 from ocgnn_scale.cli.doctor import doctor
 from ocgnn_scale.cli.explain import explain
+from ocgnn_scale.cli.flags import StrictCommand
 from ocgnn_scale.cli.prepare import prepare
 from ocgnn_scale.cli.score import embed, score
 from ocgnn_scale.cli.train import train
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (train, score, embed, explain, prepare, bench, doctor):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 
 
 def main() -> None:

@@ -2,18 +2,32 @@
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import Field, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from ocgnn_scale.errors import InputError
 from ocgnn_scale.settings import Settings, read_settings
 
 Command = Callable[..., None]
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a flag that takes one value and is given two. Otherwise the first would be lost in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, occurrences = self.make_parser(ctx).parse_args(args=list(args))
+        for flag, count in Counter(occurrences).items():
+            if count > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                raise InputError(f"{flag.opts[0]} is given {count} times, but takes one value; give it once")
+        return super().parse_args(ctx, args)
 
 
 def expand_flags(command: Command) -> Command:

@@ -33,7 +33,7 @@ class Known:
         if self.hide_labels and self.label_use == "train":
             raise InputError("--hide-labels keeps the labels from training; leave out --label-use train")
 
-    def lists(self, graph: "Graph") -> tuple[dict[str, "Nodes"], tuple[str, ...]]:
+    def lists(self, graph: "Graph", source: Source) -> tuple[dict[str, "Nodes"], tuple[str, ...]]:
         """The positions in each file that is given, and sentences on the ids that are not in the graph."""
         from ocgnn_scale.datasets.lists import locate_lists
 
@@ -42,12 +42,13 @@ class Known:
             return {}, ()
         from ocgnn_scale.datasets.tables.node_list import read_ids
 
-        return locate_lists(graph, {name: read_ids(path, graph) for name, path in files.items()}, files)
+        ids = {name: read_ids(path, graph, source.text_encoding) for name, path in files.items()}
+        return locate_lists(graph, ids, files)
 
     def protocol(self, graph: "Graph", source: Source, settings: Settings) -> "Protocol":
         from ocgnn_scale.datasets.protocol import choose_protocol, default_label_use
 
-        lists, notes = self.lists(graph)
+        lists, notes = self.lists(graph, source)
         try:
             protocol = choose_protocol(
                 graph,
@@ -60,5 +61,5 @@ class Known:
                 seed=settings.seed,
             )
         except InputError as error:
-            raise InputError(f"{source.name}: {error}") from None
+            raise InputError(f"{source.label_origin}: {error}") from None
         return replace(protocol, notes=notes)

@@ -23,7 +23,7 @@ def prepare(
     from ocgnn_scale.datasets import prepare_dataset
     from ocgnn_scale.graph import save_store
 
-    if source.dataset is not None:
+    if source.dataset is not None and source.labels is None:
         graph = prepare_dataset(
             source.dataset, out, data_dir=source.data_dir, directed=directed, dtype=precision
         )

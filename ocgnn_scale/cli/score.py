@@ -39,21 +39,27 @@ class Model:
         from ocgnn_scale.ranks import join_ranks
         from ocgnn_scale.storage.ownership import refuse_foreign
 
-        for path in (source.edges, source.features, self.nodes):
-            if out and path and out.resolve() == path.resolve():
-                raise InputError(f"{out}: is one of the inputs; choose another --out")
+        if out and (source.reads(out) or (self.nodes and out.resolve() == self.nodes.resolve())):
+            raise InputError(f"{out}: is one of the inputs; choose another --out")
         if out:
             refuse_foreign(out)
         detector = OCGNN.load(self.run, device=self.device, backend=self.backend)
         with join_ranks(self.device) as ranks:
-            graph = source.load_shared(ranks, detector.directed, detector.encoding_)
+            graph = source.load_shared(ranks, detector.directed, detector.encoding_ or {})
             for note in graph.notes:
                 progress.say(note)
             try:
                 detector.model_.signature.check(graph, detector)
             except InputError as error:
                 raise InputError(f"{source.name}: {error}") from None
-            yield detector, graph, None if self.nodes is None else read_nodes(self.nodes, graph), ranks
+            yield (
+                detector,
+                graph,
+                None
+                if self.nodes is None
+                else read_nodes(self.nodes, graph, source.text_encoding, any_labels=True),
+                ranks,
+            )
 
 
 @expand_flags

@@ -14,6 +14,17 @@ if TYPE_CHECKING:
     from ocgnn_scale.graph import Graph
     from ocgnn_scale.ranks import Ranks
 
+_TABLE_FLAGS = (
+    "features",
+    "source_column",
+    "target_column",
+    "weight_column",
+    "id_column",
+    "ignore_column",
+    "feature_column",
+    "bipartite",
+)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -21,42 +32,65 @@ class Source:
         str | None,
         Option(help="demo, cora, citeseer, pubmed, ogbn-NAME, synthetic:NODES,EDGES,FEATURES, or a path."),
     ] = None
-    edges: Annotated[Path | None, Option(help="A table of edges: CSV, TSV, an edge list or Parquet.")] = None
-    features: Annotated[Path | None, Option(help="A table of nodes, with an id and their features.")] = None
+    edges: Annotated[
+        list[Path] | None,
+        Option(help="A table of edges: a file, a folder, a pattern or an archive. Repeat it to join parts."),
+    ] = None
+    features: Annotated[
+        list[Path] | None, Option(help="A table of nodes, with an id and their features. May be repeated.")
+    ] = None
+    labels: Annotated[Path | None, Option(help="A table of nodes, with an id and their label.")] = None
     source_column: Annotated[str | None, Option(help="The column of --edges that edges come from.")] = None
     target_column: Annotated[str | None, Option(help="The column of --edges that edges go to.")] = None
     weight_column: Annotated[str | None, Option(help="The column of --edges that weighs them.")] = None
     id_column: Annotated[str | None, Option(help="The column of --features with the ids.")] = None
     label_column: Annotated[
-        str | None, Option(help="The column of --features with the labels; for a data set, its number.")
+        str | None, Option(help="The column with the labels; for a data set, its number.")
     ] = None
     ignore_column: Annotated[list[str] | None, Option(help="A column to leave out. May be repeated.")] = None
+    feature_column: Annotated[
+        list[str] | None,
+        Option(help="A column to use as a feature, whatever it looks like. May be repeated."),
+    ] = None
+    bipartite: Annotated[
+        bool | None,
+        Option(help="Whether sources and targets are numbered separately. [default: by their names]"),
+    ] = None
+    text_encoding: Annotated[
+        str | None, Option(help="The encoding of text files, such as cp1252 or utf-16. [default: utf-8]")
+    ] = None
     data_dir: Annotated[
         Path | None, Option(help="Where downloads are kept. [default: ~/.cache/ocgnn-scale]")
     ] = None
 
     def __post_init__(self) -> None:
-        if (self.dataset is None) == (self.edges is None):
+        if (self.dataset is None) == (not self.edges):
             raise InputError("give either --dataset or --edges; to try it out, --dataset demo")
-        for name in (
-            "features",
-            "source_column",
-            "target_column",
-            "weight_column",
-            "id_column",
-            "ignore_column",
-        ):
-            if self.dataset is not None and getattr(self, name):
+        for name in _TABLE_FLAGS if self.dataset is not None else ():
+            if getattr(self, name) not in (None, []):
                 raise InputError(f"--{name.replace('_', '-')} goes with --edges, not with --dataset")
 
     @property
     def name(self) -> str:
-        return self.dataset or str(self.edges)
+        """The data set, or the first part of the edges."""
+        return self.dataset or str((self.edges or [])[0])
+
+    @property
+    def label_origin(self) -> str:
+        """The file that holds the labels, for messages about them."""
+        return str(self.labels or " and ".join(map(str, self.features or ())) or self.name)
+
+    def reads(self, path: Path) -> bool:
+        """Whether `path` is one of the input tables, or lies in a folder of parts."""
+        from ocgnn_scale.datasets.tables.parts import paths_of
+
+        given = [*(self.edges or ()), *(self.features or ()), *filter(None, [self.labels])]
+        return any(path.resolve().is_relative_to(one.resolve()) for name in given for one in paths_of(name))
 
     @property
     def label_number(self) -> int | None:
         """Which of a data set's label columns to use. Tables are read with only the one."""
-        if self.dataset is None or self.label_column is None:
+        if self.dataset is None or self.label_column is None or self.labels is not None:
             return None
         if not self.label_column.isdecimal():
             raise InputError(
@@ -65,20 +99,33 @@ class Source:
         return int(self.label_column)
 
     def load(self, directed: bool, encoding: dict[str, Any] | None = None) -> "Graph":
+        """`encoding` is that of a model which is to score the graph, or {} if it has none."""
         from ocgnn_scale import datasets
 
         if self.dataset is not None:
-            return datasets.load_dataset(self.dataset, data_dir=self.data_dir, directed=directed)
+            graph = datasets.load_dataset(
+                self.dataset, data_dir=self.data_dir, directed=directed, encoding=encoding
+            )
+            graph = datasets.as_graph(graph, encoding=encoding)
+            if self.labels is None:
+                return graph
+            from ocgnn_scale.datasets.tables.labels import with_labels
+
+            return with_labels(graph, self.labels, self.label_column, self.text_encoding)
         return datasets.load_tables(
             self.edges,
-            self.features,
+            self.features or None,
+            labels=self.labels,
             source_column=self.source_column,
             target_column=self.target_column,
             id_column=self.id_column,
             weight_column=self.weight_column,
             label_column=self.label_column,
             ignore_columns=self.ignore_column or (),
+            feature_columns=self.feature_column or (),
             directed=directed,
+            bipartite=self.bipartite,
+            text_encoding=self.text_encoding,
             encoding=encoding,
         )
 

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ocgnn_scale.datasets import generated
 from ocgnn_scale.errors import InputError
@@ -22,6 +22,8 @@ Location = str | os.PathLike[str]
 
 # The ending of a file's name, and the module whose `read(path)` gives a RawGraph.
 FORMATS = {".npz": "npz", ".mat": "mat", ".pt": "pygod", ".pt.zip": "pygod", ".graph": "planetoid"}
+FORMATS |= dict.fromkeys((".graphml", ".gml", ".gexf", ".mtx"), "exports")
+_WITH_ATTRIBUTES = ("pygod", "exports")  # their `read` also takes the encoding of a model
 PLANETOID = ("cora", "citeseer", "pubmed")
 OGB = ("ogbn-arxiv", "ogbn-products", "ogbn-papers100M", "ogbn-proteins", "ogbn-mag")
 _OGB_MARKERS = ("num-node-list.csv.gz", "num-node-dict.csv.gz", "data.npz")
@@ -39,18 +41,20 @@ def load_dataset(
     data_dir: Location | None = None,
     directed: bool = False,
     dtype: str | None = None,
+    encoding: dict[str, Any] | None = None,
 ) -> Graph:
     """Load a data set by name, or from a file, a folder or a store.
 
     Downloads, and the stores of large graphs, are kept in `data_dir`. Edges are mirrored unless `directed`.
-    Features are held as `dtype`: fp32, fp16 or bf16. A store is opened as it was prepared.
+    Features are held as `dtype`: fp32, fp16 or bf16. A store is opened as it was prepared. To score a file
+    whose attributes become features, such as GraphML, pass the model's `encoding`.
     """
     if is_store(path := Path(name_or_path).expanduser()):
         return _open(path, directed)
     held = dtype or "fp32"
     dtype_named(held)
     folder = _data_folder(data_dir)
-    source = _find(os.fspath(name_or_path), folder)
+    source = _find(os.fspath(name_or_path), folder, encoding)
     if source.cached_as is None:
         return build_graph(source.read(), directed=directed, dtype=dtype)
     store = folder / "stores" / f"{source.cached_as}-{'directed' if directed else 'undirected'}-{held}"
@@ -84,7 +88,7 @@ def _open(store: Path, directed: bool) -> Graph:
     return graph
 
 
-def _find(name: str, data_dir: Path) -> _Source:
+def _find(name: str, data_dir: Path, encoding: dict[str, Any] | None = None) -> _Source:
     """Readers are imported here, one at a time, since each brings its own libraries."""
     path, key = Path(name).expanduser(), name.lower()
     if key == "demo":
@@ -103,7 +107,7 @@ def _find(name: str, data_dir: Path) -> _Source:
         return _Source(lambda: _reader("ogb").read_named(known, data_dir), known)
     for ending, module in FORMATS.items():
         if key.endswith(ending) and path.is_file():
-            return _Source(partial(_reader(module).read, path))
+            return _Source(partial(_reader(module).read, path, *[encoding] * (module in _WITH_ATTRIBUTES)))
     if path.is_dir():
         raise InputError(f"{name}: is not a store, an OGB folder or a folder of Planetoid's files")
     if path.exists():

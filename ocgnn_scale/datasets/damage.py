@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system.scratch import DISK_FULL
 
 
 class DamagedError(InputError):
@@ -25,5 +26,7 @@ def reading(path: Path | str, remedy: str = "save or download it again") -> Iter
     except MemoryError:
         raise InputError(f"{path}: is damaged, or needs more memory than is free; {remedy}") from None
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in DISK_FULL:
+            raise  # a full disk is no fault of the file
         cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:160] or type(error).__name__
         raise DamagedError(f"{path}: is cut off, damaged or of another format ({cause}); {remedy}") from error

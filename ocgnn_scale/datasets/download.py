@@ -1,17 +1,16 @@
 """Downloads that resume, and archives that unpack only where they should. Nothing here ever prompts."""
 
 import os
-import zipfile
-from collections.abc import Iterator
 from http import HTTPStatus
 from http.client import HTTPException
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from ssl import SSLError
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
 from ocgnn_scale import progress
-from ocgnn_scale.datasets.damage import DamagedError, reading
+from ocgnn_scale.datasets import archives
+from ocgnn_scale.datasets.damage import DamagedError
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.system import files
 
@@ -48,33 +47,16 @@ def download(url: str, path: Path) -> None:
 
 def unpack(archive: Path, folder: Path, remedy: str) -> None:
     """Make `folder` from the one folder in a zip archive, whole or not at all. The caller holds a lock."""
-    with reading(archive, remedy):
-        source = zipfile.ZipFile(archive)
-    with source, files.atomic(folder) as target:
-        members = [member for member in source.infolist() if not member.is_dir()]
-        if not members:
+    with files.atomic(folder) as target, progress.bar(f"Unpacking {archive.name}", None):
+        archives.unzip(archive, target, archive, remedy)
+        entries = list(target.iterdir())
+        if not entries:
             raise DamagedError(f"{archive}: holds no files; {remedy}")
-        size = sum(member.file_size for member in members)
-        files.require_space(folder, size)
-        with progress.bar(f"Unpacking {archive.name}", size) as advance:
-            for member in members:
-                name = PurePosixPath(member.filename)
-                if name.is_absolute() or ".." in name.parts or not name.parts:
-                    raise DamagedError(
-                        f"{archive}: holds {member.filename!r}, outside its own folder; {remedy}"
-                    )
-                file = target.joinpath(*name.parts[1:] or name.parts)
-                file.parent.mkdir(parents=True, exist_ok=True)
-                with file.open("wb") as sink:  # always a plain file, even where the archive says link
-                    for block in _blocks(source, member, remedy):
-                        advance(sink.write(block))
-
-
-def _blocks(source: zipfile.ZipFile, member: zipfile.ZipInfo, remedy: str) -> Iterator[bytes]:
-    """A generator, so that a full disk while writing is not blamed on the archive."""
-    with reading(str(source.filename), remedy), source.open(member) as file:
-        while block := file.read(_BLOCK):
-            yield block
+        for inner in filter(Path.is_dir, entries):
+            inner = inner.rename(target / ".unpacked")  # it may hold a folder of its own name
+            for entry in list(inner.iterdir()):
+                entry.rename(target / entry.name)
+            inner.rmdir()
 
 
 def _fetch_rest(url: str, part: Path) -> None:

@@ -1,10 +1,11 @@
 """Other libraries' graphs, recognised by their methods so that none of those libraries is imported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
+from ocgnn_scale.datasets.attributes import Encoding, with_attributes, with_edge_attr, without_attributes
 from ocgnn_scale.datasets.formats.named import from_named
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
@@ -26,14 +27,26 @@ _PYG_FIELDS = (
 )
 
 
-def as_graph(obj: Any, *, directed: bool = False) -> Graph:
+def as_graph(
+    obj: Any, *, directed: bool = False, encoding: Encoding = None, ignore_columns: Collection[str] = ()
+) -> Graph:
     """A PyG `Data`, a `SparseTensor`, a SciPy sparse matrix or a NetworkX graph as a `Graph`.
 
-    A `Graph` is returned as it is. The object is never changed.
+    A `Graph` is returned as it is. The object is never changed. NetworkX's attributes, but for those in
+    `ignore_columns`, and PyG's `edge_attr` become features as a table's columns do. A model that scores an
+    object passes its `encoding`, so that they are the features it was trained on, or {} if it has none.
     """
     if isinstance(obj, Graph):
-        return obj
-    for attribute, read in _READERS.items():
+        return without_attributes(obj) if encoding == {} else obj
+    if hasattr(type(obj), "is_multigraph"):
+        return build_graph(_networkx(obj, encoding, ignore_columns), directed=directed)
+    if hasattr(type(obj), "to_homogeneous"):
+        raise InputError(
+            "a HeteroData has several kinds of node; pass data.to_homogeneous(), or one kind's graph"
+        )
+    if hasattr(type(obj), "edge_index"):
+        return build_graph(_pyg_data(obj, encoding), directed=directed)
+    for attribute, read in _MATRICES.items():
         if hasattr(type(obj), attribute):
             return build_graph(read(obj), directed=directed)
     raise InputError(
@@ -42,19 +55,19 @@ def as_graph(obj: Any, *, directed: bool = False) -> Graph:
     )
 
 
-def _hetero_data(data: Any) -> RawGraph:
-    raise InputError(
-        "a HeteroData has several kinds of node; pass data.to_homogeneous(), or one kind's graph"
-    )
-
-
-def _pyg_data(data: Any) -> RawGraph:
+def _pyg_data(data: Any, encoding: Encoding) -> RawGraph:
+    if {"src", "dst", "t"} <= data.to_dict().keys():
+        raise InputError(
+            "a TemporalData is a stream of events, and not yet a graph; pass "
+            "load_tables({'source': data.src.numpy(), 'target': data.dst.numpy(), 'time': data.t.numpy()})"
+        )
     arrays = {name: value for name, value in data.to_dict().items() if name in _PYG_FIELDS}
     if "edge_index" not in arrays and "adj_t" in arrays:
         arrays |= _transposed(arrays["adj_t"])
     if hasattr(arrays.get("x"), "coo"):
         arrays["x"] = arrays["x"].to_dense()
-    return from_named(arrays, "the PyG Data", arrays.get("num_nodes"))
+    raw = from_named(arrays, "the PyG Data", arrays.get("num_nodes"))
+    return with_edge_attr(raw, data.to_dict(), encoding)
 
 
 def _sparse_tensor(adj_t: Any) -> RawGraph:
@@ -81,8 +94,8 @@ def _scipy(matrix: Any) -> RawGraph:
     return from_named({"adjacency": matrix}, "the sparse matrix")
 
 
-def _networkx(graph: Any) -> RawGraph:
-    """Nodes become ids. The node attributes `x` and `y` and the edge attribute `weight` are read."""
+def _networkx(graph: Any, encoding: Encoding, ignored: Collection[str]) -> RawGraph:
+    """Nodes become ids. `x`, `y` and `weight` mean what they do in PyG, and other attributes are columns."""
     origin = "the NetworkX graph"
     position = {node: number for number, node in enumerate(graph)}
     links = list(graph.edges(data="weight"))
@@ -92,10 +105,13 @@ def _networkx(graph: Any) -> RawGraph:
     edges = np.array([[position[link[end]] for link in links] for end in (0, 1)], np.int64)
     weighted = any(weight is not None for *_, weight in links)
     x, y = ([value for _, value in graph.nodes(data=key)] for key in ("x", "y"))
+    taken: tuple[str, ...] = ("x", "y")
+    if any(isinstance(value, float) and value % 1 > 0 for value in y):  # coordinates
+        x, y, taken = [], [], ()
     if 0 < sum(row is None for row in x) < len(x):
         bare = next(node for node, row in graph.nodes(data="x") if row is None)
         raise InputError(f"{origin}: node {bare!r} has no attribute x; give features to all nodes or to none")
-    return from_arrays(
+    raw = from_arrays(
         origin,
         edges,
         x if x and x[0] is not None else None,
@@ -104,12 +120,15 @@ def _networkx(graph: Any) -> RawGraph:
         ids=None if all(node == number for node, number in position.items()) else list(map(str, graph)),
         num_nodes=len(position),
     )
+    others = any(row.keys() - {*taken} for _, row in graph.nodes(data=True))
+    if encoding == {} or not (others or any(row.keys() - {"weight"} for *_, row in graph.edges(data=True))):
+        return raw
+    from ocgnn_scale.datasets.tables.graph_exports import frames_of
+
+    export = frames_of(graph, position)
+    edges_frame = {name: cells for name, cells in export.edges.items() if name != "weight"}
+    nodes_frame = {name: cells for name, cells in (export.nodes or {}).items() if name not in taken}
+    return with_attributes(raw, edges_frame, nodes_frame, encoding, ignored)
 
 
-_READERS: dict[str, Callable[[Any], RawGraph]] = {
-    "to_homogeneous": _hetero_data,
-    "edge_index": _pyg_data,
-    "coo": _sparse_tensor,
-    "tocoo": _scipy,
-    "is_multigraph": _networkx,
-}
+_MATRICES: dict[str, Callable[[Any], RawGraph]] = {"coo": _sparse_tensor, "tocoo": _scipy}

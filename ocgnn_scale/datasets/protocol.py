@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.datasets.attributes import has_attributes
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.nodes import locate
@@ -172,7 +173,8 @@ def default_label_use(graph: Graph, settings: Settings) -> str:
 
     Only the default recipe can learn from cases, and inductive training needs evaluation nodes to hide.
     """
-    learns = graph.encoding is not None and settings.recipe == "default" and not settings.inductive
+    is_tables = graph.encoding is not None and not has_attributes(graph.encoding)
+    learns = is_tables and settings.recipe == "default" and not settings.inductive
     return "train" if learns else "evaluate"
 
 

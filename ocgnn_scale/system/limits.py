@@ -13,13 +13,19 @@ MAX_FANOUT = 1_024
 """Neighbours sampled for a node. Drawing k of them takes k² steps; -1 takes all in linear time."""
 
 MAX_NODE_COLUMNS = 4_096
-"""Columns of a node table. Each is a query of its own, so wider features belong in an array file."""
+"""Columns of a node table. Wider features belong in one column of vectors, or in an array file."""
 
 MAX_EDGE_COLUMNS = 256
 """Columns of an edge table. Each becomes up to 16 features of every node."""
 
 MAX_LINE_BYTES = 2_000_000
 """One row of a text table."""
+
+MAX_UNPACK_RATIO = 200
+"""How many times its own size an archive or a compressed table may unpack to. Real tables reach 5 to 50."""
+
+UNPACK_ALLOWANCE = 128 << 20
+"""Bytes that any archive may unpack to, whatever its size."""
 
 MAX_NODE_CATEGORIES = 256
 """Values of a node column that are told apart. Rarer values are not refused: they share one feature."""

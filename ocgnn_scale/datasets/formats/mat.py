@@ -1,7 +1,7 @@
 """MATLAB files of versions 5 to 7, in which most graphs for anomaly detection are passed around.
 
 Only numeric and sparse matrices are read. `scipy.io.loadmat` is not used because one damaged byte can make
-it crash the process.
+it crash the process, as SciPy 1.17 does for about one such file in a hundred.
 """
 
 import struct
@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.datasets.archives import check_loadable
 from ocgnn_scale.datasets.damage import reading
 from ocgnn_scale.datasets.formats.named import checked_csr, from_named
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph
-from ocgnn_scale.system import memory
 
 _HEADER = 128
 _BYTE_ORDERS = {b"\0\1IM": "<", b"\1\0MI": ">"}  # by the header's last four bytes
@@ -42,10 +42,12 @@ def _variables(path: Path) -> Iterator[tuple[str, Any]]:
         raise InputError(f"{path}: is not a MATLAB file of version 5 to 7; save a 7.3 file again with '-v7'")
     for kind, body in _elements(data[_HEADER:], order):
         if kind == _COMPRESSED:
+            _, size = struct.unpack(f"{order}II", zlib.decompressobj().decompress(body, 8))
+            check_loadable(path, size)
             inflater = zlib.decompressobj()
-            inflated = inflater.decompress(body, memory.capacity() // 2)
-            if inflater.unconsumed_tail:
-                raise MemoryError
+            inflated = inflater.decompress(body, 16 + size)  # its tag, its padding and room to reach the end
+            if not inflater.eof:
+                raise EOFError("a variable does not have the length that it declares")
             _, body = next(_elements(memoryview(inflated), order))
         parts = _elements(body, order)
         flags = int(_numbers(next(parts), order)[0])

@@ -19,7 +19,13 @@ from ocgnn_scale.system import memory
 
 
 def read(path: Path) -> RawGraph:
-    return from_named(Archive(path), str(path))
+    arrays = Archive(path)
+    raw = from_named(arrays, str(path))
+    if "edge_attr" in list(arrays):
+        raw.fields["notes"] += (
+            f"{path}: edge_attr is not used; give it in a PyG Data, or as a table's columns",
+        )
+    return raw
 
 
 class Archive(Mapping[str, Any]):

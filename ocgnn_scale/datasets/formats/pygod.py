@@ -7,18 +7,19 @@ from pathlib import Path
 
 import torch
 
+from ocgnn_scale.datasets.archives import check_loadable
+from ocgnn_scale.datasets.attributes import Encoding, with_edge_attr
 from ocgnn_scale.datasets.damage import reading
 from ocgnn_scale.datasets.formats.named import from_named
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph
-from ocgnn_scale.system import memory
 
 _CLASSES = ("data.Data", "data.DataEdgeAttr", "data.DataTensorAttr", "storage.GlobalStorage")
 _STAND_INS = [(type(name, (), {}), f"torch_geometric.data.{name}") for name in _CLASSES]
 _INJECTED = ("inj_", "gen_")  # how the names of PyGOD's graphs with injected anomalies begin
 
 
-def read(path: Path) -> RawGraph:
+def read(path: Path, encoding: Encoding) -> RawGraph:
     checked = torch.sparse.check_sparse_tensor_invariants()
     with reading(path), torch.serialization.safe_globals(list(_STAND_INS)), checked:
         try:
@@ -41,18 +42,22 @@ def read(path: Path) -> RawGraph:
         raw.fields["notes"] += (
             "The labels are PyGOD's bit codes: contextual and structural anomalies are 1.",
         )
-    return raw
+    return with_edge_attr(raw, arrays, encoding)
 
 
 def _unzipped(path: Path) -> Path | io.BytesIO:
-    if path.suffix.lower() != ".zip":
-        return path
-    with zipfile.ZipFile(path) as archive:
-        inside = [member for member in archive.infolist() if member.filename.endswith(".pt")]
-        if not inside:
-            raise InputError(f"{path}: holds no .pt file; give the archive as PyGOD publishes it")
-        if inside[0].file_size > memory.capacity() // 2:
-            raise InputError(
-                f"{path}: unpacks to more than half of the memory; convert it to .npz, which streams"
-            )
-        return io.BytesIO(archive.read(inside[0]))
+    """What `torch.save` writes is itself a zip archive, so its size is checked too."""
+    saved: Path | io.BytesIO = path
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            inside = [member for member in archive.infolist() if member.filename.endswith(".pt")]
+            if not inside:
+                raise InputError(f"{path}: holds no .pt file; give the archive as PyGOD publishes it")
+            check_loadable(path, inside[0].file_size)
+            saved = io.BytesIO(archive.read(inside[0]))
+    if zipfile.is_zipfile(saved):
+        with zipfile.ZipFile(saved) as archive:
+            check_loadable(path, sum(member.file_size for member in archive.infolist()))
+    if isinstance(saved, io.BytesIO):
+        saved.seek(0)
+    return saved

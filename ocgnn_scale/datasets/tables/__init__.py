@@ -1,8 +1,12 @@
 """An analyst's own tables as a graph. See docs/tables.md.
 
-`text` finds the layout of a text file, and `table` loads any source into DuckDB. `names` and `roles` say
-which column is which, `spellings` and `fields` what the others hold. `measures` takes their values for each
-node, `encoders` turns those into features, and `load` puts the graph together.
+1. Read one table from its parts. `parts` finds the files and `workspace` loads them into DuckDB as a `table`,
+   through `delimited` (with `text` and `layout`), `typed`, `workbook` or `graph_exports`.
+2. Find its roles. `survey` asks `roles` (with `names`, `id_column` and `verdicts`) which column is which,
+   `identity` (with `ids` and `sides`) who the nodes are, and `fields` (with `plain`, `spellings`, `dates`,
+   `units` and `vectors`) what the other columns hold. `summary` tells the user.
+3. Build the graph. `measures` takes the values for each node, `encoders` turns those into features, `labels`
+   reads the labels, and `load` puts it all together.
 """
 
 from ocgnn_scale.datasets.tables.load import load_tables

@@ -1,19 +1,24 @@
-"""What each column holds: numbers, dates or categories. Every cell counts, in whatever order."""
+"""What each column holds: numbers, dates, lists or categories. Every cell counts, in whatever order."""
 
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
-from ocgnn_scale.datasets.tables.names import STEP_NAMES, key, names_a_code, names_a_time
+from ocgnn_scale.datasets.tables import dates, units, vectors
+from ocgnn_scale.datasets.tables.names import STEP_NAMES, key, names_a_code
+from ocgnn_scale.datasets.tables.plain import GAP_WORDS, STORED, plain_numbers, unread
 from ocgnn_scale.datasets.tables.spellings import (
-    BARE,
     COMMA,
     COUNTED_TIME,
     GAPS,
     POINT,
     SPELLINGS,
     STEPS,
+    YEAR_FIRST,
+    YEAR_FIRST_WITHOUT_ZONES,
     YES_NO,
     Spelling,
 )
@@ -22,7 +27,6 @@ from ocgnn_scale.datasets.tables.text import shown
 
 _SAMPLE = 1_000  # cells on which a spelling is tried before it is tried on all
 _RARE = 0.001  # a category with a smaller share of the rows counts only as a rare value
-_STORED = {"number": Spelling("number", "", "@::DOUBLE"), "date": Spelling("date", "", "@")}
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,14 @@ class Field:
     style: str = ""
     """Its spelling, where the cells allowed only one. This settles 01/02/2024 in a later export."""
     categories: list[str] = dataclasses.field(default_factory=list)
+    column: str = ""
+    """The name of its column. The models of release 0.1.0 have none, and there it is `name`."""
+    part: str = ""
+    """What it takes from a column of lists, such as "entry 3"."""
+    unit: str = ""
+    """What is written beside its numbers, such as "usd"."""
+    last_year: int = 0
+    """The latest year that two digits stand for, where its dates have such years."""
 
 
 @dataclass(frozen=True)
@@ -50,152 +62,215 @@ class Reading:
     parameters: dict[str, Any]
 
 
-def discover(table: Table, columns: Sequence[Column], max_categories: int) -> list[Reading]:
-    """How to read `columns`. Those that hold nothing, or hardly repeat a text, are left out."""
-    fits = {column: [] if names_a_code(column.name) else _fitting(table, column) for column in columns}
-    evidence = _evidence(fits)
-    readings = []
-    for column, spellings in fits.items():
-        if spellings:
-            readings.append(_choose(table, column, spellings, evidence))
-        elif categories := _categories(table, column, max_categories):
-            readings.append(_category(column, Field(column.name, "category", categories=categories)))
+def discover(
+    table: Table, columns: Sequence[Column], max_categories: int, demanded: Collection[str] = ()
+) -> list[Reading]:
+    """How to read `columns`. Those that hold nothing, or hardly repeat a text, are left out.
+
+    `demanded` are the keys of columns that are read all the same.
+    """
+    lists = [column for column in columns if vectors.holds_lists(table, column)]
+    codes = {column for column in columns if names_a_code(column.name)}
+    categories = _categories(table, [c for c in columns if c in codes and c not in lists], max_categories)
+    skipped = {*lists, *categories, *(code for code in codes if key(code.name) not in demanded)}
+    unit_of = {column: units.find_unit(table, column) for column in columns if column not in skipped}
+    cells = {column: _without_unit(table, column, unit) for column, unit in unit_of.items()}
+
+    counted = {column: dates.counted_spellings(table, column) for column in cells}
+    plain = plain_numbers(table, [column for column in cells if not (counted[column] or unit_of[column])])
+    fits = {
+        column: plain.get(column) or _fitting(table, cell, [*counted[column], *_candidates(table, column)])
+        for column, cell in cells.items()
+    }
+    text = [column for column, spellings in fits.items() if not spellings]
+    categories |= _categories(table, [c for c in text if key(c.name) not in demanded], max_categories)
+    categories |= _categories(table, [c for c in text if key(c.name) in demanded], max_categories, True)
+
+    evidence, readings = _evidence(fits), []
+    for column in columns:
+        field = Field(column.name, "category", categories=categories.get(column, []), column=column.name)
+        if column in lists:
+            readings += _discover_parts(vectors.Lists(table, column))
+        elif field.categories:
+            readings.append(_category(column, field))
+        elif spellings := fits.get(column):
+            chosen = _choose(table, cells[column], spellings, evidence)
+            field = replace(field, kind=chosen.kind, unit=unit_of[column])
+            if chosen.kind == "date" and chosen not in (YEAR_FIRST, COUNTED_TIME, STEPS):
+                field = replace(field, last_year=dates.last_year(table, column))
+            field = replace(field, style=chosen.style if len(spellings) == 1 else "")
+            readings.append(_value(column, cells[column], field, chosen))
     return readings
 
 
 def columns_of(table: Table, fields: Sequence[Field]) -> list[Column]:
-    return [table.require(field.name, "the model needs it, so export it too") for field in fields]
+    remedy = "the model needs it, so export it too"
+    return [table.require(field.column or field.name, remedy) for field in fields]
 
 
 def recall(table: Table, fields: Sequence[Field]) -> list[Reading]:
     """How to read the columns that a model was trained on, however this export orders and spells them."""
     pairs = list(zip(columns_of(table, fields), fields, strict=True))
+    valued = {column: field for column, field in pairs if field.kind != "category" and not field.part}
+    cells = {column: _without_unit(table, column, field.unit) for column, field in valued.items()}
+    plain = plain_numbers(
+        table, [c for c, field in valued.items() if field.kind == "number" and not field.unit]
+    )
     fits = {
-        column: _fitting(table, column, field.kind) for column, field in pairs if field.kind != "category"
+        column: plain.get(column)
+        or _fitting(table, cells[column], _candidates_for(column, field), field.kind)
+        for column, field in valued.items()
     }
-    evidence = _evidence(fits)
-    return [
-        replace(_choose(table, column, fits[column], [*evidence, field.style]), field=field)
-        if column in fits
-        else _category(column, field)
-        for column, field in pairs
-    ]
+    evidence, readings = _evidence(fits), []
+    for column, group in groupby(pairs, key=lambda pair: pair[0]):
+        field, *others = (field for _, field in group)
+        if field.part:
+            readings += _parts(vectors.Lists(table, column), [field, *others])
+        elif column in fits:
+            chosen = _choose(table, cells[column], fits[column], [*evidence, field.style])
+            readings.append(_value(column, cells[column], field, chosen))
+        else:
+            readings.append(_category(column, field))
+    return readings
 
 
 def number_sql(table: Table, column: Column) -> str:
     """SQL for a column that has to hold numbers."""
-    return _choose(table, column, _fitting(table, column, "number"), []).sql
+    return recall(table, [Field(column.name, "number", unit=units.find_unit(table, column))])[0].sql
 
 
-def _unread(column: Column, spelling: Spelling) -> str:
-    """SQL that is true of a cell with a value which `spelling` cannot read."""
-    gap = f"lower({column.sql}::VARCHAR) IN ({GAPS})"
-    return f"CASE WHEN {spelling.sql(column.sql)} IS NULL THEN NOT {gap} ELSE false END"
+def _without_unit(table: Table, column: Column, unit: str) -> Column:
+    return units.without_unit(table, column, unit) if unit and column.stored == "TEXT" else column
 
 
-def _fitting(table: Table, column: Column, kind: str | None = None) -> list[Spelling]:
+def _candidates(table: Table, column: Column) -> list[Spelling]:
+    """The spellings worth trying on a column of which nothing is known."""
+    if column.stored != "TEXT":
+        return [STORED["date" if column.stored == "TIME" else "number"]]
+    cells = [cell for cell in table.samples[column] if cell.lower() not in GAP_WORDS]
+    only_words = len(set(cells)) > 1 and not re.search(r"\d", "".join(cells))
+    return [] if only_words else SPELLINGS
+
+
+def _candidates_for(column: Column, field: Field) -> list[Spelling]:
+    if column.stored == "TIME":
+        return [STORED["date"]] if field.kind == "date" else [Spelling("number", "", "NULL::DOUBLE")]
+    found = [COUNTED_TIME, *[STEPS] * (key(column.name) in STEP_NAMES)]
+    found += SPELLINGS if column.stored == "TEXT" else [STORED["number"]]
+    if not field.column:
+        found = [YEAR_FIRST_WITHOUT_ZONES if spelling is YEAR_FIRST else spelling for spelling in found]
+    return [spelling for spelling in found if spelling.kind == field.kind]
+
+
+def _fitting(
+    table: Table, column: Column, candidates: list[Spelling], kind: str | None = None
+) -> list[Spelling]:
     """The spellings that read every cell. Unless a `kind` is demanded there may be none: it is text."""
-    candidates = _candidates(column, kind)
-    if candidates[0] is POINT and (plain := _plain(table, column)):
-        return [plain]
-
-    filled = f"{column.sql} IS NOT NULL"
-    if column.stored == "TEXT":
-        filled = f"lower({column.sql}) NOT IN ({GAPS})"
-    sample = f"(SELECT {column.sql} FROM {table.sql} WHERE {filled} LIMIT {_SAMPLE})"
-
-    def count(*expressions: str) -> tuple[int, ...]:
-        counts = ", ".join(f"count({expression})" for expression in expressions)
-        return table.db.execute(f"SELECT {counts} FROM {sample}").fetchall()[0]
-
-    cells, distinct, *read = count("*", f"DISTINCT {column.sql}", *(s.sql(column.sql) for s in candidates))
+    if column.stored == "TIME":
+        return candidates[-1:] if kind or table.select("1", f"WHERE {column.sql} IS NOT NULL LIMIT 1") else []
+    if not candidates:
+        return []
+    filled = (
+        f"lower({column.sql}) NOT IN ({GAPS})" if column.stored == "TEXT" else f"{column.sql} IS NOT NULL"
+    )
+    counts = ", ".join(f"count({spelling.sql('cell')})" for spelling in candidates)
+    [(cells, distinct, *read)] = table.db.execute(
+        f"""SELECT count(*), count(DISTINCT cell), {counts}
+        FROM (SELECT {column.sql} AS cell FROM {table.sql} WHERE {filled} LIMIT {_SAMPLE})"""
+    ).fetchall()
     if not cells:
         return candidates[:1] if kind else []
-    fitting = [
-        spelling
-        for spelling, good in zip(candidates, read, strict=True)
-        if good == cells and not table.select("1", f"WHERE {_unread(column, spelling)} LIMIT 1")
-    ]
+    fitting = []
+    for spelling, good in zip(candidates, read, strict=True):
+        if good == cells and not table.select("1", f"WHERE {unread(column.sql, spelling)} LIMIT 1"):
+            fitting.append(spelling)
+            if spelling in (COUNTED_TIME, STEPS):
+                break
     if fitting:
-        return fitting[:1] if fitting[0] in (COUNTED_TIME, STEPS) else fitting
+        return fitting
 
     good, best = max(zip(read, candidates, strict=True), key=lambda pair: pair[0])
     is_scale = distinct <= 16 and cells - good > 1  # such as 1, 2, 3, 4+
     if kind or (2 * good > cells and best is not YES_NO and not is_scale):
         example = "such as 1234.5" if best.kind == "number" else "such as 2024-01-31"
         remedy = "" if kind else ", or leave the column out with --ignore-column"
-        table.refuse(
-            column, _unread(column, best), f"is not a {best.kind} {example}; correct or empty it{remedy}"
-        )
+        complaint = f"is not a {best.kind} {example}; correct or empty it{remedy}"
+        table.refuse(column, unread(column.sql, best), complaint)
     return []
-
-
-def _plain(table: Table, column: Column) -> Spelling | None:
-    """The spelling of a column of bare numbers that leave no doubt. Most need only this quick test."""
-    cell = column.sql
-    for mark, spelling in BARE.items():
-        marked = f"contains({cell}, '{mark}')"
-        telling = f"{marked} AND ({cell} NOT LIKE '%{mark}___' OR {cell} LIKE '0%')"  # not like 1,234
-        counts = f"count({cell}), count({spelling.sql(cell)}), bool_or({marked}), bool_or({telling})"
-        [(cells, read, any_marked, any_telling)] = table.select(counts)
-        if cells == read > 0 and any_marked == any_telling:
-            return spelling if any_marked else replace(spelling, style="")
-    return None
-
-
-def _candidates(column: Column, kind: str | None) -> list[Spelling]:
-    if column.stored == "TIME":
-        return [_STORED["date"]] if kind != "number" else [Spelling("number", "", "NULL::DOUBLE")]
-    counted = [COUNTED_TIME] if kind == "date" or names_a_time(column.name) else []
-    counted += [STEPS] if key(column.name) in STEP_NAMES else []
-    others = SPELLINGS if column.stored == "TEXT" else [_STORED["number"]]
-    return [spelling for spelling in [*counted, *others] if kind in (None, spelling.kind)]
 
 
 def _evidence(fits: dict[Column, list[Spelling]]) -> list[str]:
     """The styles of the columns that can be read in one way only."""
-    return [spellings[0].style for spellings in fits.values() if len(spellings) == 1]
+    return list(dict.fromkeys(spellings[0].style for spellings in fits.values() if len(spellings) == 1))
 
 
-def _choose(table: Table, column: Column, spellings: list[Spelling], preferred: list[str]) -> Reading:
+def _choose(table: Table, column: Column, spellings: list[Spelling], preferred: list[str]) -> Spelling:
     """The one reading of a column. Where 1.234 or 01/02/2024 has two, the `preferred` styles must decide."""
-    chosen = spellings[0]
+    styles = {spelling.style: spelling for spelling in spellings}
+    if settled := [styles[style] for style in preferred if style in styles]:
+        return settled[0]
     if len(spellings) > 1:
         differ = f"{spellings[0].sql(column.sql)} <> {spellings[1].sql(column.sql)}"
         for (cell,) in table.select(column.sql, f"WHERE {differ} LIMIT 1"):
             custom, mark = (COMMA, ",") if table.separator == ";" else (POINT, ".")
-            styles = {spelling.style: spelling for spelling in spellings}
-            settled = [
-                styles[style] for style in [*preferred, *[custom.style] * (mark in cell)] if style in styles
-            ]
-            if not settled:
-                fix = "as 2024-01-31" if chosen.kind == "date" else f"as {shown(f'1234{mark}5')}"
-                ways = " or ".join(styles)
-                table.refuse(column, differ, f"has two readings, {ways}; write the {chosen.kind}s {fix}")
-            chosen = settled[0]
-    value = chosen.sql(column.sql)
-    return Reading(
-        column, Field(column.name, chosen.kind, chosen.style if len(spellings) == 1 else ""), value, {}
-    )
+            if mark in cell and custom.style in styles:
+                return styles[custom.style]
+            kind = spellings[0].kind
+            fix = "as 2024-01-31" if kind == "date" else f"as {shown(f'1234{mark}5')}"
+            table.refuse(column, differ, f"has two readings, {' or '.join(styles)}; write the {kind}s {fix}")
+    return spellings[0]
+
+
+def _value(column: Column, cells: Column, field: Field, spelling: Spelling) -> Reading:
+    sql = spelling.sql(cells.sql)
+    if field.last_year and column.stored == "TEXT":
+        sql = dates.in_century(sql, column.sql, int(field.last_year))
+    return Reading(column, field, sql, {})
+
+
+def _discover_parts(lists: vectors.Lists) -> list[Reading]:
+    name = lists.column.name
+    found = [Field(vectors.part_name(name, part), "number", column=name, part=part) for part in lists.parts()]
+    return _parts(lists, found) if found else []
+
+
+def _parts(lists: vectors.Lists, fields: list[Field]) -> list[Reading]:
+    lists.check([field.part for field in fields])
+    return [
+        Reading(lists.column, field, *lists.sql(field.part, f"{lists.column.sql}_{at}"))
+        for at, field in enumerate(fields)
+    ]
 
 
 def _folded(text: str) -> str:
     return f"lower(nfc_normalize({text}))"
 
 
-def _categories(table: Table, column: Column, limit: int) -> list[str]:
-    """The commonest values, or none if they cover too few rows, or all of them with one value."""
-    [(rows, cells)] = table.select(f"count(*), count({column.sql})")
+def _categories(
+    table: Table, columns: Sequence[Column], limit: int, demanded: bool = False
+) -> dict[Column, list[str]]:
+    """The commonest values of each column. Unless `demanded`, they must be several and cover enough rows."""
+    if not columns:
+        return {}
+    rows = table.rows
+    fewest = 1 if demanded else max(2, _RARE * rows)
     common = table.db.execute(
-        f"""SELECT first(nfc_normalize(cell) ORDER BY n DESC, cell), sum(n) AS total
-        FROM (SELECT {column.text} AS cell, count(*) AS n FROM {table.sql} WHERE cell IS NOT NULL
-            GROUP BY cell)
-        GROUP BY {_folded("cell")} HAVING total >= {max(2, _RARE * rows)}
-        ORDER BY total DESC, {_folded("cell")} LIMIT {limit}"""
-    ).fetchall()
-    if 5 * sum(count for _, count in common) < cells or any(count == rows for _, count in common):
-        return []
-    return sorted((name for name, _ in common), key=str.casefold)
+        f"""WITH counts AS MATERIALIZED (
+            SELECT position, cell, count(*) AS n FROM {table.stacked([column.text for column in columns])}
+            WHERE cell IS NOT NULL GROUP BY position, cell),
+        common AS (
+            SELECT position, first(nfc_normalize(cell) ORDER BY n DESC, cell) AS name, sum(n) AS total
+            FROM counts GROUP BY position, {_folded("cell")} HAVING total >= {fewest}
+            QUALIFY row_number() OVER (PARTITION BY position ORDER BY total DESC, lower(name)) <= {limit})
+        SELECT position, list(name), sum(total), max(total), any_value(cells) FROM common
+        JOIN (SELECT position, sum(n) AS cells FROM counts GROUP BY position) USING (position)
+        GROUP BY position"""
+    )
+    return {
+        columns[position]: sorted(names, key=str.casefold)
+        for position, names, covered, largest, cells in common.fetchall()
+        if demanded or (5 * covered >= cells and largest < rows)
+    }
 
 
 def _category(column: Column, field: Field) -> Reading:

@@ -8,16 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale import progress
-from ocgnn_scale.datasets.tables import encoders, fields, identity, summary
+from ocgnn_scale.datasets.tables import encoders, fields, identity, sides, summary
 from ocgnn_scale.datasets.tables.encoding import Encoding
 from ocgnn_scale.datasets.tables.fields import Reading
-from ocgnn_scale.datasets.tables.labels import read_labels
+from ocgnn_scale.datasets.tables.labels import read_labels, with_labels
 from ocgnn_scale.datasets.tables.measures import EdgeStatistics, Measure, node_measures, stream
 from ocgnn_scale.datasets.tables.names import key
 from ocgnn_scale.datasets.tables.roles import Roles
-from ocgnn_scale.datasets.tables.table import Column, Table, workspace
+from ocgnn_scale.datasets.tables.survey import Survey, require_features, survey
+from ocgnn_scale.datasets.tables.table import Column, Table
+from ocgnn_scale.datasets.tables.workspace import Workspace, workspace
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.arrays import from_arrays
+from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.graph.graph import Graph, build_graph
 from ocgnn_scale.system import limits, memory
 
 
@@ -25,102 +29,166 @@ def load_tables(
     edges: object,
     features: object = None,
     *,
+    labels: object = None,
     source_column: str | None = None,
     target_column: str | None = None,
     id_column: str | None = None,
     weight_column: str | None = None,
     label_column: str | None = None,
     ignore_columns: Collection[str] = (),
+    feature_columns: Collection[str] = (),
     directed: bool = False,
+    bipartite: bool | None = None,
+    text_encoding: str | None = None,
     encoding: dict[str, Any] | None = None,
 ) -> Graph:
     """Read a graph from a table with a row for each edge and, optionally, one with a row for each node.
 
-    Each is a data frame, or the path of a CSV, TSV, whitespace-separated, gzipped or Parquet file. Columns
-    that are not named here are found by their usual names, and `Graph.notes` says what was taken for what.
+    Each table is a data frame, a path, or a list of those, which are its parts. A path may name a file, a
+    folder, a pattern or an archive; docs/tables.md lists the formats. `labels` is a third table, of ids and
+    their labels. Columns that are not named here are found by their names and values, and `Graph.notes` says
+    what was taken for what. `bipartite` says whether the sources and the targets are numbered separately.
     To score with a trained model, pass the `encoding` of its training graph: it gives the same features.
     """
-    saved = None if encoding is None else Encoding.from_json(encoding)
-    ignored = [ignore_columns] if isinstance(ignore_columns, str) else list(ignore_columns)
-    given = {"source": source_column, "target": target_column, "weight": weight_column}
-    given |= {"id": id_column, "label": label_column}
-    roles = Roles(
-        given, saved.roles if saved else {}, set(map(key, [*ignored, *(saved.ignored if saved else ())]))
+    given = {"source": source_column, "target": target_column, "weight": weight_column, "id": id_column}
+    given["label"] = label_column if labels is None else None
+    raw = read_tables(
+        edges,
+        features,
+        given=given,
+        ignored=_as_list(ignore_columns),
+        demanded=_as_list(feature_columns),
+        label_elsewhere=None if labels is None else label_column,
+        directed=directed,
+        bipartite=bipartite,
+        text_encoding=text_encoding,
+        encoding=encoding,
     )
-    directed = directed or bool(saved and saved.directed)
-    if features is None and (id_column or label_column or (saved and saved.node_fields)):
-        needs = "--id-column and --label-column need" if id_column or label_column else "the model needs"
-        raise InputError(f"{needs} a table of nodes; give it with --features")
+    graph = build_graph(raw, directed=directed or raw.fields["encoding"]["directed"])
+    return graph if labels is None else with_labels(graph, labels, label_column, text_encoding)
 
-    with workspace() as space, progress.bar("Reading tables", None):
-        named = [*filter(None, given.values()), *roles.remembered.values()]
-        nodes = None if features is None else space.load(features, "nodes", limits.MAX_NODE_COLUMNS, named)
-        links = space.load(edges, "edges", limits.MAX_EDGE_COLUMNS, named)
-        roles.check_ignored(ignored, [links, nodes] if nodes else [links])
 
-        ends, weight = roles.ends(links), roles.weight(links)
-        taken: dict[str, Column | None] = {"source": ends[0], "target": ends[1], "weight": weight}
-        for end in ends:
-            links.check_ids(end)
-        edge_readings = (
-            fields.recall(links, saved.edge_fields)
-            if saved
-            else fields.discover(links, roles.others(links, taken.values()), limits.MAX_EDGE_CATEGORIES)
+def read_tables(
+    edges: object,
+    features: object = None,
+    *,
+    given: dict[str, str | None] | None = None,
+    ignored: Sequence[str] = (),
+    demanded: Sequence[str] = (),
+    label_elsewhere: str | None = None,
+    directed: bool = False,
+    bipartite: bool | None = None,
+    text_encoding: str | None = None,
+    encoding: dict[str, Any] | None = None,
+    needs_features: bool = True,
+) -> RawGraph:
+    """The graph of `load_tables`, before its edges are sorted. `given` names the columns of some roles.
+
+    `label_elsewhere` is the label's name in a file of labels: a copy of it here must not become a feature.
+    """
+    saved = Encoding.from_json(encoding) if encoding else None
+    if both := [name for name in demanded if key(name) in map(key, ignored)]:
+        raise InputError(
+            f"the column {both[0]!r} is named both as a feature and as one to ignore; choose one"
         )
-        notes = summary.describe(links, taken, edge_readings)
+    kept = [field.column or field.name for field in (*saved.node_fields, *saved.edge_fields)] if saved else ()
+    roles = Roles(
+        dict.fromkeys(("source", "target", "weight", "id", "label")) | (given or {}),
+        saved.roles if saved else {},
+        set(map(key, [*ignored, *(saved.ignored if saved else ()), *filter(None, [label_elsewhere])])),
+        set(map(key, kept if saved else demanded)),
+    )
+    two_sides = None if bipartite is None else sides.SEPARATE if bipartite else sides.SHARED
 
-        measures: list[Measure] = []
-        node_readings: list[Reading] = []
-        y = class_names = None
-        if nodes is None:
-            ids = identity.number_nodes(links, ends, None)
-        else:
-            node_id, label, node_readings, merged = _read_node_table(nodes, roles, saved)
-            taken |= {"id": node_id, "label": label}
-            ids = identity.number_nodes(links, ends, (nodes, node_id))
-            notes += summary.describe(nodes, {"id": node_id, "label": label}, node_readings)
-            notes += merged + identity.compare(links, nodes, node_id)
-            measures = node_measures(nodes, identity.join(node_id), node_readings, len(ids))
-            notes += summary.irregular_cells(nodes, measures)
-            if label:
-                y, class_names = read_labels(nodes, label, identity.join(node_id), len(ids))
-        edge_index, weights, statistics = _read_edges(links, ends, weight, edge_readings, len(ids))
+    with workspace(text_encoding) as space, progress.bar("Reading tables", None):
+        links, nodes, notes = _load_both(space, edges, features, roles, saved)
+        roles.check_named(ignored, "to ignore", [links, nodes] if nodes else [links])
+        roles.check_named(demanded, "to make a feature of", [links, nodes] if nodes else [links])
+        if saved and not (two_sides or links.bipartite):
+            two_sides = saved.roles.get("sides", sides.SHARED)
+        found = survey(links, nodes, roles, two_sides, saved and (saved.edge_fields, saved.node_fields))
+        if needs_features and not saved:
+            require_features(found)
+
+        ids = identity.node_names(links)
+        measures, label_fields = _read_nodes(found, len(ids))
+        notes += found.notes + (summary.irregular_cells(nodes, measures) if nodes else [])
+        weight, edge_readings = found.edges.taken["weight"], found.edges.readings
+        edge_index, weights, statistics = _read_edges(
+            links, found.identity.ends, weight, edge_readings, len(ids)
+        )
+        if directed or (saved and saved.directed):
+            edge_index, weights = _mirror_undirected(links, edge_index, weights, notes)
 
     measures += statistics
     used = saved or Encoding(
-        {role: column.name for role, column in taken.items() if column},
-        ignored,
+        found.roles,
+        list(ignored),
         directed,
-        [reading.field for reading in node_readings],
+        [reading.field for reading in found.nodes.readings] if found.nodes else [],
         [reading.field for reading in edge_readings],
         [encoders.fit(measure) for measure in measures],
     )
     x = encoders.encode(used.encoders, measures, len(ids))
-    del measures, statistics
-    graph = Graph.from_edges(
-        edge_index, x, y=y, weights=weights, ids=ids, num_nodes=len(ids), directed=directed
-    )
-    return replace(
-        graph,
+    return from_arrays(
+        links.label,
+        edge_index,
+        x,
+        weights=weights,
+        ids=ids,
         feature_names=tuple(name for encoder in used.encoders for name in encoder.features),
-        class_names=class_names,
-        encoding=used.to_json(),
-        notes=(*notes, *graph.notes),
+        encoding=encoding or used.to_json(),
+        notes=tuple(notes),
+        **label_fields,
     )
 
 
-def _read_node_table(
-    nodes: Table, roles: Roles, saved: Encoding | None
-) -> tuple[Column, Column | None, list[Reading], list[str]]:
-    """Its id and label columns, how to read the others, and notes. Afterwards each node has one row."""
-    node_id = roles.node_id(nodes)
-    label = roles.label(nodes, node_id)
-    nodes.check_ids(node_id)
-    columns = fields.columns_of(nodes, saved.node_fields) if saved else roles.others(nodes, [node_id, label])
-    notes = identity.merge_repeats(nodes, node_id, [*columns, label] if label else columns)
-    if saved:
-        return node_id, label, fields.recall(nodes, saved.node_fields), notes
-    return node_id, label, fields.discover(nodes, columns, limits.MAX_NODE_CATEGORIES), notes
+def _as_list(names: Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _load_both(
+    space: Workspace, edges: object, features: object, roles: Roles, saved: Encoding | None
+) -> tuple[Table, Table | None, list[str]]:
+    """The two tables, and notes. A file such as GraphML brings its own table of nodes."""
+    links = space.load(edges, "edges", limits.MAX_EDGE_COLUMNS, roles.header_names)
+    notes = []
+    if features is not None:
+        nodes = space.load(features, "nodes", limits.MAX_NODE_COLUMNS, roles.header_names)
+        if any(len(frame) > 1 for frame in space.exported_nodes):
+            notes.append(f"{links.label}: its nodes' attributes are not used, since {nodes.label} is given")
+        return links, nodes, notes
+    if space.exported_nodes:
+        nodes = space.load(space.exported_nodes, "nodes", limits.MAX_NODE_COLUMNS)
+        return links, replace(nodes, label=f"{links.label} (nodes)", parts=()), notes
+    named = roles.given["id"] or roles.given["label"]
+    if named or (saved and saved.node_fields):
+        needs = "--id-column and --label-column need" if named else "the model needs"
+        raise InputError(f"{needs} a table of nodes; give it with --features")
+    return links, None, notes
+
+
+def _read_nodes(found: Survey, count: int) -> tuple[list[Measure], dict[str, Any]]:
+    """The values in each node's own row, and the graph's `y` and `class_names`."""
+    if found.nodes is None or found.identity.node_id is None:
+        return [], {}
+    table, join, label = found.nodes.table, identity.join(found.identity.node_id), found.nodes.taken["label"]
+    labels = (
+        dict(zip(("y", "class_names"), read_labels(table, label, join, count), strict=True)) if label else {}
+    )
+    return node_measures(table, join, found.nodes.readings, count), labels
+
+
+def _mirror_undirected(
+    links: Table, edge_index: NDArray[Any], weights: NDArray[np.float32] | None, notes: list[str]
+) -> tuple[NDArray[Any], NDArray[np.float32] | None]:
+    """In a directed graph, an edge of a file that says it has no directions goes both ways."""
+    kind = links.find(["type"])  # Gephi's
+    marked = kind and not links.select("1", f"WHERE lower({kind.text}) IS DISTINCT FROM 'undirected' LIMIT 1")
+    if not (links.undirected or marked):
+        return edge_index, weights
+    notes.append(f"{links.label}: says that its edges have no direction, so each goes both ways")
+    return np.hstack([edge_index, edge_index[::-1]]), None if weights is None else np.tile(weights, 2)
 
 
 def _read_edges(

@@ -1,89 +1,147 @@
 """A file that names some nodes, such as those known to be normal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.datasets.tables import text
-from ocgnn_scale.datasets.tables.names import ID_NAMES, key
+from ocgnn_scale.datasets.tables import layout, sides, typed, verdicts, workbook
+from ocgnn_scale.datasets.tables.names import ID_NAMES, LABEL_NAMES, VERDICT_WORDS, declared_role, key, words
+from ocgnn_scale.datasets.tables.parts import WORKBOOK_SUFFIXES, Part, find_parts
+from ocgnn_scale.datasets.tables.text import open_text, shown
+from ocgnn_scale.datasets.tables.workspace import workspace
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.system import limits, scratch
 
 _TITLE_ROWS = 20
 _DISARMED = re.compile(r"^'(?=[-+=@])")  # as scores.csv writes an id that looks like a formula
+_WHOLE_FLOAT = re.compile(r"(?<=\d)\.0+$")
 
 
-def read_nodes(path: str | Path, graph: Graph) -> NDArray[np.int64]:
-    """The positions of the nodes in a file, in its order: one id a line, or a table with an id column."""
-    names = read_ids(path, graph)
+def read_nodes(
+    path: str | Path, graph: Graph, text_encoding: str | None = None, any_labels: bool = False
+) -> NDArray[np.int64]:
+    """The positions of the nodes in a file, in its order: one id a line, or a table with an id column.
+
+    A table that labels its nodes in different ways is no list of one kind of node, and needs `any_labels`.
+    """
+    names = read_ids(path, graph, text_encoding, any_labels)
     try:
         return graph.locate(names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def read_ids(path: str | Path, graph: Graph) -> list[str]:
+def read_ids(
+    path: str | Path, graph: Graph, text_encoding: str | None = None, any_labels: bool = False
+) -> list[str]:
     """The ids in such a file, whether or not the graph has them all."""
-    if not (names := _ids(Path(path), graph)):
+    with scratch.temporary_folder() as folder:
+        found = [_ids(part, graph, text_encoding, any_labels) for part in find_parts(path, folder)]
+    if not any(found):
         raise InputError(f"{path}: names no nodes; write one id on each line")
-    return names
+    return list(chain.from_iterable(found))
 
 
-def _ids(path: Path, graph: Graph) -> list[str]:
-    text.require_file(path)
-    remembered = (graph.encoding or {}).get("roles", {}).get("id")
-    keys = [key(remembered), *ID_NAMES] if remembered else ID_NAMES
-    if path.suffix.lower() in text.PARQUET_SUFFIXES:
-        return _parquet_ids(path, keys)
+def _ids(part: Part, graph: Graph, text_encoding: str | None, any_labels: bool) -> list[str]:
+    if part.suffix in (*typed.PARQUET_SUFFIXES, *typed.JSON_SUFFIXES):
+        header, *rows = _typed_rows(part, text_encoding)
+        return _id_cells(part.label, header, rows, graph, any_labels)
+    if part.suffix in WORKBOOK_SUFFIXES:
+        content = "".join(workbook.sheet_text(part, limits.MAX_NODE_COLUMNS))
+        return _table_ids(content, ",", part.label, graph, any_labels)
 
-    with text.open_text(path) as file:
-        content = "".join(iter(lambda: text.read_lines(file, path), ""))
+    with open_text(part, text_encoding) as pieces:
+        content = "".join(pieces)
     lines = [name for line in content.split("\n") if (name := line.strip())]
     found = _count_nodes(graph, lines)
     if found == len(lines):  # in a plain list, any character may be part of an id
         return lines
-    cells = _table_ids(content, path, graph, keys)
+    separator = layout.find_separator(content[: 1 << 20], part.label)
+    separator = "\x1f" if separator == layout.SPACES else separator  # whole lines: an id may hold spaces
+    cells = _table_ids(content, separator, part.label, graph, any_labels)
     return cells if _count_nodes(graph, cells) >= found else lines
 
 
-def _id_column(header: Sequence[str], keys: Sequence[str]) -> int | None:
-    found = [key(name) for name in header]
-    return next((found.index(wanted) for wanted in keys if wanted in found), None)
+def _typed_rows(part: Part, text_encoding: str | None) -> Iterator[list[str]]:
+    with workspace(text_encoding) as space:
+        table = space.load(part, "list", limits.MAX_NODE_COLUMNS)
+        yield [column.name for column in table.columns]
+        yield from map(list, table.select(", ".join(f"coalesce({c.text}, '')" for c in table.columns)))
 
 
-def _table_ids(content: str, path: Path, graph: Graph, keys: Sequence[str]) -> list[str]:
-    """The cells under the header of the id column, or else those of the first column."""
-    separator = text.find_separator(content[: 1 << 20], path)
-    separator = "\x1f" if separator == text.SPACES else separator  # whole lines: an id may hold spaces
-    rows = [row.cells for row in text.split_rows(content, separator, path) if not text.is_comment(row)]
-    if len(rows) == 1 and _id_column(rows[0], keys) is None:  # a list on one line
+def _table_ids(content: str, separator: str, label: str, graph: Graph, any_labels: bool) -> list[str]:
+    rows = [row.cells for row in layout.split_rows(content, separator, label) if not layout.is_comment(row)]
+    if len(rows) == 1 and not _id_columns(rows[0], graph):  # a list on one line
         return [cell for cell in rows[0] if cell]
-    column = 0
     for at, row in enumerate(rows[:_TITLE_ROWS]):
-        if (found := _id_column(row, keys)) is not None:
-            column, rows = found, rows[at + 1 :]
-            break
-        if _count_nodes(graph, row[:1]):
-            break
-    return [_DISARMED.sub("", "".join(row[column : column + 1])) for row in rows]
+        if _id_columns(row, graph):
+            return _id_cells(label, row, rows[at + 1 :], graph, any_labels)
+        if _count_nodes(graph, _respelled(row[:1], "", graph)):
+            # A row of several words above the first node is a header, though its names are not usual ones.
+            has_header = at > 0 and len(rows[at - 1]) == len(row) > 1
+            return _id_cells(
+                label, rows[at - 1] if has_header else [], rows[at * has_header :], graph, any_labels
+            )
+    return _id_cells(label, [], rows, graph, any_labels)
+
+
+def _id_columns(header: Sequence[str], graph: Graph) -> list[int]:
+    """The columns that have an id's name, the most telling first."""
+    roles = (graph.encoding or {}).get("roles", {})
+    own = [roles.get("id", "id")] + ([roles["source"], roles["target"]] if roles.get("sides") else [])
+    found = ["id" if declared_role(name) == "id" else key(name) for name in header]
+    return [found.index(name) for name in dict.fromkeys([*map(key, own), *ID_NAMES]) if name in found]
+
+
+def _id_cells(
+    label: str, header: list[str], rows: list[list[str]], graph: Graph, any_labels: bool
+) -> list[str]:
+    """The cells of the id column that has the most nodes, or else those of the first column."""
+
+    def cells(at: int) -> list[str]:
+        return [cell for row in rows for cell in row[at : at + 1] if cell]
+
+    choices = {
+        at: _respelled(cells(at), "".join(header[at : at + 1]), graph)
+        for at in _id_columns(header, graph) or [0]
+    }
+    chosen = max(choices, key=lambda at: _count_nodes(graph, choices[at]))
+    is_scores = {"score", "flagged"} <= set(header)
+    for at in range(0 if any_labels or is_scores else max(map(len, rows), default=0)):
+        name = "".join(header[at : at + 1])
+        if at != chosen and _tells_apart(name, cells(at), len(rows[0])):
+            raise InputError(
+                f"{label}: column {shown(name) if name else at + 1} gives its nodes different labels; "
+                "give the file with --labels, or keep only the rows that you mean"
+            )
+    return choices[chosen]
+
+
+def _tells_apart(name: str, cells: list[str], width: int) -> bool:
+    is_named = key(name) in LABEL_NAMES or any(map(VERDICT_WORDS.fullmatch, words(name)))
+    if not is_named and width > 2:
+        return False
+    meanings = {verdicts.meaning(cell) for cell in set(cells)}
+    if key(name) in LABEL_NAMES:
+        return len(meanings - {None}) > 1
+    return {0, 1} <= meanings <= {-1, 0, 1} or (not name and {-1, 1, 2} == meanings)
+
+
+def _respelled(names: list[str], column: str, graph: Graph) -> list[str]:
+    """Each id as the graph spells it: without an apostrophe or a ".0", and with its side's word in front."""
+    both = sides.remembered_words((graph.encoding or {}).get("roles", {}))
+    side = both and sides.side_of(column, both)
+    others = [(f"{side}:" if side else "") + _WHOLE_FLOAT.sub("", _DISARMED.sub("", name)) for name in names]
+    if others == names:
+        return names
+    known = graph.locate(names, strict=False) >= 0
+    return [name if is_known else other for name, other, is_known in zip(names, others, known, strict=True)]
 
 
 def _count_nodes(graph: Graph, names: Sequence[str]) -> int:
     return int((graph.locate(names, strict=False) >= 0).sum())
-
-
-def _parquet_ids(path: Path, keys: Sequence[str]) -> list[str]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    try:
-        with path.open("rb") as file:
-            source = parquet.ParquetFile(file)
-            names = source.schema_arrow.names
-            ids = source.read([names[_id_column(names, keys) or 0]]).column(0).cast(pa.large_string())
-            return [name.strip() for name in ids.drop_null().to_pylist()]
-    except (pa.ArrowException, OSError, IndexError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: cannot be read ({text.shown(error)}); export it again") from None

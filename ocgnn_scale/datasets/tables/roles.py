@@ -1,14 +1,30 @@
-"""Which columns are the ends of an edge, its weight, a node's id and its label."""
+"""Which columns are the ends of an edge, its weight, a node's id and its label, and which may be features."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from ocgnn_scale.datasets.tables.names import END_NAMES, ID_NAMES, LABEL_NAMES, WEIGHT_NAMES, key
+from ocgnn_scale.datasets.tables import id_column, names, sides, verdicts
+from ocgnn_scale.datasets.tables.names import declared_role, key
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
 
+# Why a column is not used, as the summary says it.
+IGNORED = "(as asked)"
+VERDICT = "(verdicts; see --label-column and --feature-column)"
+SPLIT = "(splits)"
+NAMES = "(names)"
+NAMELESS = "(no name)"
+UNREADABLE = "(empty, constant, or hardly ever the same)"
+NOT_IN_MODEL = "(not in the model)"
+
 _FLAGS = "name them with --source-column and --target-column"
+_TIME = re.compile(
+    r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T].*)?|\d\d?:\d\d(:\d\d)?"
+)
+
+Pair = tuple[Column, Column]
 
 
 @dataclass(frozen=True)
@@ -17,19 +33,27 @@ class Roles:
 
     given: dict[str, str | None]
     remembered: dict[str, str]
-    ignored: Collection[str]
-    """Keys of columns."""
+    ignored: Collection[str] = ()
+    """Keys of the columns to leave out."""
+    features: Collection[str] = ()
+    """Keys of the columns that are features whatever they look like."""
 
-    def check_ignored(self, names: Collection[str], tables: Collection[Table]) -> None:
-        """A misspelt name would let a column in that was meant to stay out."""
-        for name in () if self.remembered else names:
+    @property
+    def header_names(self) -> list[str]:
+        """Names that mark a row as the header."""
+        remembered = [name for role, name in self.remembered.items() if role in self.given]
+        return [*filter(None, self.given.values()), *remembered, *self.features]
+
+    def check_named(self, wanted: Collection[str], purpose: str, tables: Collection[Table]) -> None:
+        """A misspelt name would let a column in that was meant to stay out, or the reverse."""
+        for name in () if self.remembered else wanted:
             if not any(table.find([key(name)]) for table in tables):
                 listings = "; ".join(table.listing() for table in tables)
                 raise InputError(
-                    f"no table has a column {shown(name)} to ignore, only {listings}; correct it"
+                    f"no table has a column {shown(name)} {purpose}, only {listings}; correct it"
                 )
 
-    def ends(self, edges: Table) -> tuple[Column, Column]:
+    def ends(self, edges: Table) -> Pair:
         source, target = self._named(edges, "source"), self._named(edges, "target")
         if not (source and target):
             usual = self._usual_ends(edges)
@@ -41,53 +65,143 @@ class Roles:
     def weight(self, edges: Table) -> Column | None:
         if self.remembered and "weight" not in self.remembered:
             return self._named(edges, "weight")
-        found = self._named(edges, "weight") or edges.find(self._allowed(WEIGHT_NAMES))
+        found = self._named(edges, "weight") or edges.find(self._free(names.WEIGHT_NAMES))
         if self.remembered and not found:
             return edges.require(self.remembered["weight"], "the model needs weights; name --weight-column")
         return found
 
-    def node_id(self, nodes: Table) -> Column:
-        return self._named(nodes, "id") or nodes.find(self._allowed(ID_NAMES)) or nodes.columns[0]
+    def node_id(self, nodes: Table, ends: Sequence[str]) -> Column:
+        """The table `links` must hold the edges' ids. `ends` are the names of their columns."""
+        columns = [column for column in nodes.columns if self._free([key(column.name)])] or nodes.columns
+        return self._named(nodes, "id") or id_column.choose(nodes, columns, ends)
 
     def label(self, nodes: Table, node_id: Column) -> Column | None:
-        return self._named(nodes, "label") or nodes.find(
-            name for name in self._allowed(_label_names(nodes)) if name != key(node_id.name)
-        )
+        if named := self._named(nodes, "label"):
+            return named
+        for column in (nodes.find([name]) for name in self._free(names.LABEL_NAMES)):
+            if not column or column == node_id or column.stored == "LIST":
+                continue
+            if verdicts.has_label_name(nodes, column) and self._why_barred(nodes, column) == VERDICT:
+                return column
+        return None
 
-    def others(self, table: Table, taken: Collection[Column | None]) -> list[Column]:
-        """The columns that may become features: never a label, nor a data frame's nameless row numbers."""
-        barred = {*self.ignored, *_label_names(table), key(self.given["label"] or "")}
+    def others(
+        self, table: Table, taken: Collection[Column | None]
+    ) -> tuple[list[Column], dict[Column, str]]:
+        """The columns that may become features, and why each of the rest may not."""
+        columns = [column for column in table.columns if column not in taken]
+        barred = {column: why for column in columns if (why := self._why_barred(table, column))}
+        return [column for column in columns if column not in barred], barred
+
+    def notes(self, table: Table, taken: dict[str, Column | None]) -> list[str]:
+        """Where this export lacks a column that had a role in training."""
         return [
-            column
-            for column in table.columns
-            if column not in taken and key(column.name) not in barred and column.named == table.has_header
+            f"{table.label}: has no column {shown(name)}, so the {role} is {shown(column.name)}"
+            for role, column in taken.items()
+            if column and (name := self.remembered.get(role)) and not table.find([key(name)])
         ]
+
+    def _why_barred(self, table: Table, column: Column) -> str | None:
+        name = key(column.name)
+        if name in self.features:
+            return None
+        if name in self.ignored or declared_role(column.name) == "ignore":
+            return IGNORED
+        if column.named != table.has_header:
+            return NAMELESS
+        if name == key(self.given["label"] or ""):
+            return VERDICT
+        if verdicts.has_label_name(table, column):
+            if verdicts.holds_names(table, column):
+                return NAMES
+            return None if verdicts.holds_tiers(table, column) else VERDICT
+        if names.names_a_split(column.name):
+            return SPLIT
+        return VERDICT if verdicts.named_like_a_verdict(table, column) else None
 
     def _named(self, table: Table, role: str) -> Column | None:
         if name := self.given[role]:
-            return table.require(name, f"correct --{role}-column")
-        return table.find(self._allowed([key(self.remembered.get(role, ""))]))
+            return table.require_flagged(name, f"correct --{role}-column")
+        name = key(self.remembered.get(role, ""))
+        return None if name in self.ignored else table.find([name])
 
-    def _allowed(self, keys: list[str]) -> list[str]:
-        return [name for name in keys if name not in self.ignored]
+    def _free(self, keys: Iterable[str]) -> list[str]:
+        return [name for name in keys if name not in self.ignored and name not in self.features]
 
-    def _usual_ends(self, edges: Table) -> tuple[Column, Column]:
-        present = {name: column for name, column in edges.by_key.items() if name not in self.ignored}
-        pairs = [(present[a], present[b]) for a, b in END_NAMES if a in present and b in present]
-        if len(pairs) == 1:
-            return pairs[0]
+    def _usual_ends(self, edges: Table) -> Pair:
+        columns = [column for column in edges.columns if column.named == edges.has_header]
         if len(edges.columns) < 2:
             raise InputError(
                 f"{edges.label}: has one column, but an edge needs two; separate its source and its target "
                 "with a comma, a semicolon, a tab or a space"
             )
-        if len(edges.columns) == 2 or not edges.has_header:
-            return edges.columns[0], edges.columns[1]
+        free = [c for c in columns if self._free([key(c.name)]) and not _holds_times(edges, c)]
+        for find in (_declared_pairs, _usual_pairs, _namesakes, _rarer_pairs, _two_kinds):
+            if len(pairs := find(free)) == 1:
+                _refuse_namesakes(edges, pairs[0])
+                return pairs[0]
+            if pairs:
+                break
+        else:
+            numbered = all(column.name == str(at) for at, column in enumerate(columns))  # by pandas
+            if len(columns) == 2 or len(edges.columns) == 2:
+                free = columns if len(columns) == 2 else edges.columns
+            if len(free) == 2 or (len(free) > 2 and (numbered or not edges.has_header)):
+                return free[0], free[1]
         raise InputError(
             f"{edges.label}: cannot tell which of {edges.listing()} are an edge's ends; {_FLAGS}"
         )
 
 
-def _label_names(table: Table) -> list[str]:
-    """Beside a column "x", "y" is a coordinate."""
-    return [name for name in LABEL_NAMES if name != "y" or not table.find(["x"])]
+def _holds_times(table: Table, column: Column) -> bool:
+    cells = table.samples[column]
+    return column.stored == "TIME" or (bool(cells) and all(map(_TIME.fullmatch, cells)))
+
+
+def _pairs_named(columns: list[Column], pairs: list[tuple[str, str]]) -> list[Pair]:
+    present = {key(column.name): column for column in columns}
+    return [
+        (present[source], present[target]) for source, target in pairs if {source, target} <= present.keys()
+    ]
+
+
+def _declared_pairs(columns: list[Column]) -> list[Pair]:
+    roles = {declared_role(column.name): column for column in columns}
+    return [(roles["source"], roles["target"])] if {"source", "target"} <= roles.keys() else []
+
+
+def _usual_pairs(columns: list[Column]) -> list[Pair]:
+    return _pairs_named(columns, names.END_NAMES)
+
+
+def _rarer_pairs(columns: list[Column]) -> list[Pair]:
+    """`start` and `end` are more often numbers or times, so they count only as Neo4j spells them."""
+    pairs = _pairs_named(columns, names.RARER_END_NAMES)
+    return [pair for pair in pairs if key(pair[0].name) != "start" or pair[0].name == "_start"]
+
+
+def _namesakes(columns: list[Column]) -> list[Pair]:
+    """Two columns that are both called "Account", or that pandas has renamed to "Account" and "Account.1"."""
+    named = {column.name: column for column in columns}
+    return [
+        (column, named[f"{name}.1"])
+        for name, column in named.items()
+        if f"{name}.1" in named and f"{name}.2" not in named and key(name) in names.ID_NAMES
+    ]
+
+
+def _two_kinds(columns: list[Column]) -> list[Pair]:
+    """The first two columns, where they are such as "userId" and "movieId" and no other is."""
+    kinds = [column for column in columns if names.kind_of_node(column.name)]
+    if len(kinds) == 2 and kinds == columns[:2] and sides.named_sides([column.name for column in kinds]):
+        return [(kinds[0], kinds[1])]
+    return []
+
+
+def _refuse_namesakes(edges: Table, ends: Pair) -> None:
+    for at, column in enumerate(edges.columns):
+        if column not in ends and column.repeats in [end.name for end in ends]:
+            raise InputError(
+                f"{edges.label}: has two columns called {shown(column.name.rpartition('.')[0])}; {_FLAGS}, "
+                f"where the second is column{at + 1}"
+            )

@@ -1,6 +1,11 @@
 """The ways in which numbers and dates are written, each as SQL from a text cell to a DOUBLE, or to NULL."""
 
+import re
 from dataclasses import dataclass, replace
+
+_ZONES = """UTC+00 GMT+00 WET+00 WEST+01 BST+01 CET+01 CEST+02 EET+02 EEST+03 MSK+03 IST+05:30 HKT+08 SGT+08
+    JST+09 KST+09 AEST+10 AEDT+11 NZST+12 NZDT+13 BRT-03 EST-05 EDT-04 CST-06 CDT-05
+    MST-07 MDT-06 PST-08 PDT-07"""
 
 GAPS = (
     "'na', 'n/a', 'n.a.', 'nan', 'nat', 'null', 'none', 'nil', 'missing', 'unknown', '-', '--', '–', "
@@ -41,6 +46,14 @@ def _date(*days: str) -> str:
 _ISO = """CASE WHEN @ NOT LIKE '____-%' AND @ NOT LIKE '____/%' THEN NULL
     WHEN contains(@, '+') OR @ LIKE '%:%-%' THEN epoch(try_cast(@ AS TIMESTAMPTZ))
     ELSE epoch(try_cast(@ AS TIMESTAMP)) END"""
+_OFFSETS = " ".join(f"WHEN '{zone}' THEN '{offset}'" for zone, offset in re.findall(r"(\w+)(\S+)", _ZONES))
+# The library takes "CET" for a place, with its summer time, and does not know "EDT". It knows "Europe/Rome".
+_ZONED = rf"""CASE WHEN @ NOT LIKE '____-%' AND @ NOT LIKE '____/%' THEN NULL
+    WHEN @[-1] < 'A' OR @[-1] = 'Z' THEN {_ISO}
+    WHEN @[-3:] IN (' AM', ' PM') THEN {_date("%Y-%m-%d", "%Y/%m/%d")}
+    ELSE epoch(try_cast(coalesce(
+        regexp_replace(regexp_replace(@, ' \w+$', ''), '^(\S+ \d+:\d+)$', '\1:00')
+            || CASE regexp_extract(@, ' (\w+)$', 1) {_OFFSETS} END, @) AS TIMESTAMPTZ)) END"""
 _BARE = "try_cast(@ AS DOUBLE)"
 _COUNTED_TIME = f"""CASE WHEN {_BARE} BETWEEN 3e8 AND 4e9 THEN {_BARE}
     WHEN {_BARE} BETWEEN 3e11 AND 4e12 THEN {_BARE} / 1e3
@@ -70,11 +83,15 @@ COUNTED_TIME = Spelling("date", "counted", _COUNTED_TIME)
 STEPS = Spelling("date", "steps", f"{_BARE} * 86400")
 """Time in a unit of the export's own, taken as days; only under a name such as "step"."""
 
+YEAR_FIRST = Spelling("date", "year first", _ZONED)
+YEAR_FIRST_WITHOUT_ZONES = replace(YEAR_FIRST, template=_ISO)
+"""Passes over the name of a time zone, as the models of release 0.1.0 were trained."""
+
 SPELLINGS = [
     POINT,
     COMMA,
     YES_NO,
-    Spelling("date", "year first", _ISO),
+    YEAR_FIRST,
     Spelling("date", "day first", _date("%d/%m/%y", "%d/%m/%Y", "%d.%m.%y", "%d.%m.%Y", "%d-%m-%Y")),
     Spelling("date", "month first", _date("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y")),
     Spelling(

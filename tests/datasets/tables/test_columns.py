@@ -12,8 +12,8 @@ CHAIN = "from,to\na,b\nb,c\nc,d\n"
 
 def test_ids_are_text(load):
     long = ["12345678901234567890123", "12345678901234567890124"]
-    graph = load(f"src,dst\n007,7\n7.0,NA\n{long[0]},{long[1]}\n")
-    assert graph.ids.to_pylist() == ["7", "NA", "007", "7.0", *long]
+    graph = load(f"src,dst\n007,7\n7.0,NB\n{long[0]},{long[1]}\n")
+    assert graph.ids.to_pylist() == ["7", "NB", "007", "7.0", *long]
 
 
 def test_whole_floats_in_a_frame_are_ids_unless_they_have_lost_digits():
@@ -41,10 +41,10 @@ def test_the_notes_say_what_was_taken_for_what(bank, load):
 
 
 def test_columns_are_named_in_any_case_and_the_model_remembers_them(load):
-    edges, nodes = "n,Buyer,Seller,Qty\n1,a,b,3\n2,b,c,5\n", "risk,Who,Verdict\n0.1,a,0\n0.2,b,1\n0.4,c,0\n"
-    with pytest.raises(InputError, match=r"'n', 'Buyer', 'Seller', 'Qty'.*--source-column"):
+    edges, nodes = "n,Giver,Taker,Qty\n1,a,b,3\n2,b,c,5\n", "risk,Who,Verdict\n0.1,a,0\n0.2,b,1\n0.4,c,0\n"
+    with pytest.raises(InputError, match=r"'n', 'Giver', 'Taker', 'Qty'.*--source-column"):
         load(edges, nodes)
-    roles = {"source_column": "buyer", "target_column": "SELLER", "weight_column": "qty", "id_column": "who"}
+    roles = {"source_column": "giver", "target_column": "TAKER", "weight_column": "qty", "id_column": "who"}
     first = load(edges, nodes, **roles, label_column="verdict", ignore_columns=["N"], directed=True)
     for graph in (first, load(edges, nodes, encoding=first.encoding)):
         assert graph.feature_names == ("risk",)
@@ -117,4 +117,4 @@ def test_tables_that_do_not_fit_together_are_refused(edges, nodes, options, mess
 def test_a_label_with_too_many_classes_is_refused(load):
     rows = [[f"n{at}", f"class {at}"] for at in range(limits.MAX_CLASSES + 1)]
     with pytest.raises(InputError, match="over 10,000 different values"):
-        load("from,to\nn0,n1\n", [["id", "class"], *rows])
+        load("from,to\nn0,n1\n", [["id", "class"], *rows], label_column="class")

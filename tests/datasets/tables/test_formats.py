@@ -171,7 +171,7 @@ def test_paths_and_column_names_are_neither_patterns_nor_sql(tmp_path):
         ("e.csv", "from,to\na,b\n".encode("utf-16"), "not UTF-8"),
         ("e.csv", b"a" * (3 * limits.MAX_LINE_BYTES), "has a line of over"),
         ("e.csv", b"from,to" + b",c" * limits.MAX_EDGE_COLUMNS, "258 columns, and the limit is 256"),
-        ("e.csv.gz", gzip.compress(b"from,to\n" + b"a,b\n" * 99)[:-9], "not a whole gzip file"),
+        ("e.csv.gz", gzip.compress(b"from,to\n" + b"a,b\n" * 99)[:-9], "is cut off"),
         ("e.parquet", b"from,to\na,b\n", "cannot be read"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -184,7 +184,7 @@ def test_a_broken_file_is_refused_with_its_name_and_the_cause(name, content, mes
 
 def test_what_is_no_table_is_refused(tmp_path):
     for source, message in (
-        (tmp_path, "is a folder"),
+        (tmp_path, "holds no files"),
         (tmp_path / "e.csv", "no such file"),
         (7, "neither a path"),
     ):
