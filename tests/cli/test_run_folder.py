@@ -99,7 +99,7 @@ def test_out_replaces_earlier_results_and_nothing_else(run, command, name):
 def test_resume_takes_a_finished_run_only_for_the_same_job(run):
     resume, before = [*TRAIN, "--hide-labels", "--resume"], contents()
     assert "nothing is trained" in run(*resume, "--device", "cpu").err
-    assert "made with steps 2, not 3" in run(*resume, "--steps", 3).err
+    assert "made with steps 2, not 3" in run(*(3 if word == 2 else word for word in resume)).err
     for name, array in {
         "edge_index": 59 - GRAPH["edge_index"],
         "x": -GRAPH["x"],
