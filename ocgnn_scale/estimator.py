@@ -218,7 +218,7 @@ class OCGNN(Settings):
         """On as much of the graph as bears on `nodes`. Also their rows in it, and the ids of rows."""
         model = self._model()
         whole: Graph = as_graph(graph, directed=model.settings.directed, encoding=self.encoding_ or {})
-        model.signature.check(whole, model.settings)
+        whole = model.signature.conform(whole, model.settings)
         rows = slice(None) if nodes is None else whole.locate(nodes)
         if nodes is None or model.settings.node_vectors:
             return model.executor(whole, ranks), rows, whole.names

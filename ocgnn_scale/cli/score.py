@@ -49,7 +49,7 @@ class Model:
             for note in graph.notes:
                 progress.say(note)
             try:
-                detector.model_.signature.check(graph, detector)
+                graph = detector.model_.signature.conform(graph, detector)
             except InputError as error:
                 raise InputError(f"{source.name}: {error}") from None
             yield (

@@ -93,6 +93,9 @@ def _find(name: str, data_dir: Path, encoding: dict[str, Any] | None = None) -> 
     path, key = Path(name).expanduser(), name.lower()
     if key == "demo":
         return _Source(generated.demo)
+    if key in generated.TYPED_PRESETS:
+        label = key.replace(":", f"-v{generated.VERSION}-")
+        return _Source(partial(generated.synthetic_typed, generated.TYPED_PRESETS[key]), label)
     if key.startswith("synthetic:"):
         size = generated.parse_size(key)
         label = "-".join(map(str, (f"synthetic-v{generated.VERSION}", *size)))

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +12,9 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import from_arrays
-from ocgnn_scale.graph.build import RawGraph, check_width
+from ocgnn_scale.graph.build import RawGraph, RawRelation, check_width
 from ocgnn_scale.graph.csr import EdgeChunk
+from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.limits import MAX_NODES
 from ocgnn_scale.system.threads import in_threads
@@ -44,7 +47,7 @@ def parse_size(name: str) -> Size:
     if text in PRESETS:
         return PRESETS[text]
     if not re.fullmatch(r"\d{1,18},\d{1,18},\d{1,18}", text):
-        presets = ", ".join(f"synthetic:{preset}" for preset in PRESETS)
+        presets = ", ".join([*(f"synthetic:{preset}" for preset in PRESETS), "synthetic:mag"])
         raise InputError(f"{name}: write {presets} or synthetic:NODES,EDGES,FEATURES in whole numbers")
     size = Size(*map(int, text.split(",")))
     check_width(size.features, name)
@@ -71,7 +74,7 @@ def synthetic(size: Size) -> RawGraph:
     partners[strangers] = rng.integers(slots, size=strangers.sum())  # [slots, 256] the other end's slot
     means = rng.standard_normal((size.classes, size.features), np.float32)
     means *= _SIGNAL / math.sqrt(max(1, size.features))
-    stride = next(s for s in range(int(0.618 * size.nodes), size.nodes) if math.gcd(s, size.nodes) == 1)
+    stride = _stride(size.nodes)
 
     planted, y = memory.allocate(size.nodes, np.uint8), memory.allocate(size.nodes, np.int32)
     for rows in _steps(size.nodes, _VALUES_AT_ONCE):
@@ -103,6 +106,60 @@ def synthetic(size: Size) -> RawGraph:
     )
 
 
+class TypedSize(NamedTuple):
+    nodes: dict[str, int]
+    """The first type has the features and the labels."""
+    edges: dict[RelationKey, int]
+    features: int
+    classes: int
+
+
+MAG = TypedSize(
+    {"paper": 736_389, "author": 1_134_649, "field_of_study": 59_965, "institution": 8_740},
+    {
+        ("paper", "cites", "paper"): 5_416_271,
+        ("author", "writes", "paper"): 7_145_660,
+        ("paper", "has_topic", "field_of_study"): 7_505_078,
+        ("author", "affiliated_with", "institution"): 1_043_998,
+    },
+    128,
+    349,
+)
+TYPED_PRESETS = {
+    "synthetic:mag": MAG,
+    "synthetic:mag-small": TypedSize(
+        {name: count // 200 for name, count in MAG.nodes.items()},
+        {key: count // 200 for key, count in MAG.edges.items()},
+        16,
+        10,
+    ),
+}
+
+
+def synthetic_typed(size: TypedSize) -> RawGraph:
+    """`synthetic` for the first type and its own relation. Other relations have the same tails, at random."""
+    entity, *others = size.nodes
+    own = next(key for key in size.edges if key[0] == key[2] == entity)
+    plain = synthetic(Size(size.nodes[entity], size.edges[own], size.features, size.classes))
+    assert plain.edges is not None
+
+    def edges(key: RelationKey, seed: int, rows: slice) -> EdgeChunk:
+        draws = np.random.default_rng([seed, rows.start]).random((2, rows.stop - rows.start)) ** 2
+        source, target = (
+            (draw * nodes).astype(np.int64) * _stride(nodes) % nodes
+            for draw, nodes in zip(draws, (size.nodes[key[0]], size.nodes[key[2]]), strict=True)
+        )
+        return source, target, None
+
+    relations = [RawRelation(own, plain.edges, plain.origin)] + [
+        RawRelation(key, in_threads(partial(edges, key, seed), _steps(count, _EDGES_AT_ONCE)), plain.origin)
+        for seed, (key, count) in enumerate(size.edges.items(), 3)
+        if key != own
+    ]
+    types = [RawGraph(plain.origin, size.nodes[name], None, node_type=name) for name in others]
+    return RawGraph.typed(plain.origin, [replace(plain, edges=None, node_type=entity), *types], relations)
+
+
 def demo() -> RawGraph:
     """3,000 nodes in 5 communities, of which 120 are anomalies (label 1) of three kinds."""
     rng = np.random.default_rng(0)
@@ -119,6 +176,11 @@ def demo() -> RawGraph:
     edges += [np.stack(np.meshgrid(ring, ring)).reshape(2, -1) for ring in ringed.reshape(4, -1)]  # cliques
     y = np.isin(np.arange(nodes), anomalies)
     return from_arrays("demo", np.concatenate(edges, axis=1), x, y=y)
+
+
+def _stride(nodes: int) -> int:
+    """Multiplying by it scatters ranks over the positions."""
+    return next(step for step in range(int(0.618 * nodes), nodes) if math.gcd(step, nodes) == 1)
 
 
 def _steps(total: int, step: int) -> Iterator[slice]:

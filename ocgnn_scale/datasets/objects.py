@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ocgnn_scale.datasets.attributes import Encoding, with_attributes, with_edge_attr, without_attributes
-from ocgnn_scale.datasets.formats.named import from_named
+from ocgnn_scale.datasets.formats.named import from_named, node_arguments
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
-from ocgnn_scale.graph.arrays import from_arrays
+from ocgnn_scale.graph.arrays import from_arrays, from_typed_arrays
 from ocgnn_scale.graph.build import RawGraph
 from ocgnn_scale.graph.graph import build_graph
 from ocgnn_scale.graph.nodes import as_numpy
+from ocgnn_scale.graph.relation import REVERSE_PREFIX
 
 _PYG_FIELDS = (
     "edge_index",
@@ -30,7 +31,7 @@ _PYG_FIELDS = (
 def as_graph(
     obj: Any, *, directed: bool = False, encoding: Encoding = None, ignore_columns: Collection[str] = ()
 ) -> Graph:
-    """A PyG `Data`, a `SparseTensor`, a SciPy sparse matrix or a NetworkX graph as a `Graph`.
+    """A PyG `Data` or `HeteroData`, a sparse matrix or a NetworkX graph as a `Graph`.
 
     A `Graph` is returned as it is. The object is never changed. NetworkX's attributes, but for those in
     `ignore_columns`, and PyG's `edge_attr` become features as a table's columns do. A model that scores an
@@ -41,9 +42,7 @@ def as_graph(
     if hasattr(type(obj), "is_multigraph"):
         return build_graph(_networkx(obj, encoding, ignore_columns), directed=directed)
     if hasattr(type(obj), "to_homogeneous"):
-        raise InputError(
-            "a HeteroData has several kinds of node; pass data.to_homogeneous(), or one kind's graph"
-        )
+        return build_graph(_hetero_data(obj), directed=directed)
     if hasattr(type(obj), "edge_index"):
         return build_graph(_pyg_data(obj, encoding), directed=directed)
     for attribute, read in _MATRICES.items():
@@ -55,19 +54,47 @@ def as_graph(
     )
 
 
+def _hetero_data(data: Any) -> RawGraph:
+    """The reversed copies that PyG's `ToUndirected` adds are left out: both directions are held anyway."""
+    origin = "the HeteroData"
+    nodes = {
+        name: node_arguments(_pyg_arrays(store), f"{origin}, type {name!r}")
+        | {"num_nodes": store.get("num_nodes")}
+        for name, store in data.node_items()
+    }
+    edges = {}
+    for key, store in data.edge_items():
+        source, name, target = key
+        if (
+            name.startswith(REVERSE_PREFIX)
+            and (target, name.removeprefix(REVERSE_PREFIX), source) in data.edge_types
+        ):
+            continue
+        arrays = _pyg_arrays(store, square=False)
+        if "edge_index" not in arrays:
+            raise InputError(f"{origin}: the relation {key} has no edge_index; give it one of shape [2, E]")
+        edges[key] = arrays["edge_index"], arrays.get("edge_weight")
+    return from_typed_arrays(origin, nodes, edges)
+
+
 def _pyg_data(data: Any, encoding: Encoding) -> RawGraph:
     if {"src", "dst", "t"} <= data.to_dict().keys():
         raise InputError(
             "a TemporalData is a stream of events, and not yet a graph; pass "
             "load_tables({'source': data.src.numpy(), 'target': data.dst.numpy(), 'time': data.t.numpy()})"
         )
-    arrays = {name: value for name, value in data.to_dict().items() if name in _PYG_FIELDS}
-    if "edge_index" not in arrays and "adj_t" in arrays:
-        arrays |= _transposed(arrays["adj_t"])
-    if hasattr(arrays.get("x"), "coo"):
-        arrays["x"] = arrays["x"].to_dense()
+    arrays = _pyg_arrays(data)
     raw = from_named(arrays, "the PyG Data", arrays.get("num_nodes"))
     return with_edge_attr(raw, data.to_dict(), encoding)
+
+
+def _pyg_arrays(store: Any, square: bool = True) -> dict[str, Any]:
+    arrays = {name: value for name, value in store.to_dict().items() if name in _PYG_FIELDS}
+    if "edge_index" not in arrays and "adj_t" in arrays:
+        arrays |= _transposed(arrays["adj_t"], square)
+    if hasattr(arrays.get("x"), "coo"):
+        arrays["x"] = arrays["x"].to_dense()
+    return arrays
 
 
 def _sparse_tensor(adj_t: Any) -> RawGraph:
@@ -75,14 +102,14 @@ def _sparse_tensor(adj_t: Any) -> RawGraph:
     return from_named(arrays, "the SparseTensor", arrays["num_nodes"])
 
 
-def _transposed(adj_t: Any) -> dict[str, Any]:
+def _transposed(adj_t: Any, square: bool = True) -> dict[str, Any]:
     """The edges of PyG's `adj_t`, a SparseTensor or a sparse torch tensor, whose rows are the targets."""
     if hasattr(adj_t, "coo"):
         target, source, weights = adj_t.coo()
     else:
         entries = adj_t.detach().to_sparse_coo().coalesce()
         (target, source), weights = entries.indices(), entries.values()
-    if adj_t.size(0) != adj_t.size(1):
+    if square and adj_t.size(0) != adj_t.size(1):
         raise InputError(f"the adjacency matrix is {adj_t.size(0):,} by {adj_t.size(1):,}; give a square one")
     edges = np.stack([as_numpy(source, "the edges"), as_numpy(target, "the edges")])
     if weights is not None and (weights.dim() > 1 or (weights == 1).all()):  # edge features are not weights

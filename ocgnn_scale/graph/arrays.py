@@ -1,15 +1,18 @@
 """A user's arrays, from NumPy, torch, SciPy, pandas or a file, as a `RawGraph`."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.build import RawGraph, check_width, row_slices
+from ocgnn_scale.graph.build import RawGraph, RawRelation, check_width, row_slices
 from ocgnn_scale.graph.csr import EdgeChunk
+from ocgnn_scale.graph.invariants import check_counts
 from ocgnn_scale.graph.nodes import as_ids, as_numpy, locate
+from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.limits import MAX_UNSEEN_NODES
 
@@ -22,6 +25,42 @@ class StreamedArray:
 
     def __getitem__(self, rows: int | slice) -> Any:
         raise NotImplementedError
+
+
+class EdgeArrays:
+    """Edges given as [2, E] or [E, 2], with optional weights. Iterating gives them a chunk at a time."""
+
+    def __init__(self, edge_index: Any, weights: Any, origin: str) -> None:
+        edges = _numbers(edge_index, "the edges", origin)
+        if edges.shape == (0,):
+            edges = np.empty((2, 0), np.int64)
+        if len(edges.shape) != 2 or 2 not in edges.shape or edges.dtype.kind == "b":
+            raise InputError(
+                f"{origin}: the edges are {edges.dtype} of shape {list(edges.shape)}; "
+                "give node numbers as [2, E]"
+            )
+        count = edges.shape[1] if edges.shape[0] == 2 else edges.shape[0]
+        if weights is not None:
+            weights = _numbers(weights, "the weights", origin)
+            if weights.shape not in [(count,), (count, 1)]:
+                raise InputError(f"{origin}: has weights of shape {list(weights.shape)} for {count:,} edges")
+        self._edges, self._weights, self.count, self.origin = edges, weights, count, origin
+
+    def __iter__(self) -> Iterator[EdgeChunk]:
+        edges, weights = self._edges, self._weights
+        ends = (edges[0], edges[1]) if edges.shape[0] == 2 else None
+        for rows in memory.row_chunks(self.count, 16):
+            source, target = (ends[0][rows], ends[1][rows]) if ends else edges[rows].T
+            yield source, target, None if weights is None else weights[rows].reshape(-1)
+
+    def implied_nodes(self, *sides: int) -> int:
+        """The largest node among the sources (side 0) or the targets (side 1), plus 1."""
+        largest = -1
+        for source, target, _ in self:
+            for ends in ((source, target)[side] for side in sides):
+                largest = max(largest, int(ends.max(initial=0, where=np.isfinite(ends))))
+        check_unseen(largest + 1, self.count, self.origin)
+        return largest + 1
 
 
 def from_arrays(
@@ -37,18 +76,7 @@ def from_arrays(
     **fields: Any,
 ) -> RawGraph:
     """Check the shapes and types of the arguments of `Graph.from_edges`. The values are checked later."""
-    edges = _numbers(edge_index, "the edges", origin)
-    if edges.shape == (0,):
-        edges = np.empty((2, 0), np.int64)
-    if len(edges.shape) != 2 or 2 not in edges.shape or edges.dtype.kind == "b":
-        raise InputError(
-            f"{origin}: the edges are {edges.dtype} of shape {list(edges.shape)}; give node numbers as [2, E]"
-        )
-    count = edges.shape[1] if edges.shape[0] == 2 else edges.shape[0]
-    if weights is not None:
-        weights = _numbers(weights, "the weights", origin)
-        if weights.shape not in [(count,), (count, 1)]:
-            raise InputError(f"{origin}: has weights of shape {list(weights.shape)} for {count:,} edges")
+    edges = EdgeArrays(edge_index, weights, origin)
     if x is not None:
         x = _matrix(x, origin)
     if y is not None:
@@ -63,13 +91,43 @@ def from_arrays(
     if len(set(stated.values())) > 1:
         found = ", ".join(f"{what} {size:,}" for what, size in stated.items())
         raise InputError(f"{origin}: the numbers of nodes disagree ({found}); give one row a node")
-    num_nodes = next(iter(stated.values())) if stated else _implied_nodes(edges, count, origin)
+    num_nodes = next(iter(stated.values())) if stated else edges.implied_nodes(0, 1)
     try:
         fields["splits"] = {name: locate(nodes, num_nodes, None) for name, nodes in (splits or {}).items()}
     except InputError as error:
         raise InputError(f"{origin}: in a split, {error}") from None
     features = x if x is None or isinstance(x, np.ndarray) else _dense_rows(x)
-    return RawGraph(origin, num_nodes, _edge_chunks(edges, weights, count), features, fields)
+    return RawGraph(origin, num_nodes, edges, features, fields)
+
+
+def from_typed_arrays(origin: str, nodes: Mapping[str, Any], edges: Mapping[RelationKey, Any]) -> RawGraph:
+    """Likewise for `Graph.from_relations`. A type without nodes is left out, with its empty relations."""
+    given: dict[RelationKey, EdgeArrays] = {}
+    for key, value in edges.items():
+        if not (isinstance(key, tuple) and len(key) == 3 and all(isinstance(part, str) for part in key)):
+            raise InputError(f"{origin}: name each relation as (source type, name, target type), not {key!r}")
+        is_pair = isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]) == 2
+        edge_index, weights = value if is_pair else (value, None)
+        given[key] = EdgeArrays(edge_index, weights, f"{origin}, relation {key}")
+    names = list(dict.fromkeys([*nodes, *(name for key in given for name in key[::2])]))
+    check_counts(len(names), len(given), origin)
+
+    types = []
+    for name in names:
+        value = nodes.get(name)
+        if not isinstance(value, Mapping):
+            value = {"num_nodes" if isinstance(value, int | np.integer) else "x": value}
+        if all(value.get(part) is None for part in ("x", "y", "ids", "num_nodes")):
+            ends = [(one, side) for key, one in given.items() for side in (0, 1) if key[2 * side] == name]
+            value = {**value, "num_nodes": max((one.implied_nodes(side) for one, side in ends), default=0)}
+        raw = from_arrays(f"{origin}, type {name!r}", [], **value)
+        if raw.num_nodes:
+            types.append(replace(raw, edges=None, node_type=name))
+    present = {part.node_type for part in types}
+    relations = [
+        RawRelation(key, one, one.origin) for key, one in given.items() if one.count or {*key[::2]} <= present
+    ]
+    return RawGraph.typed(origin, types, relations)
 
 
 def as_labels(labels: Any, origin: str) -> tuple[NDArray[np.int32], tuple[str, ...] | None]:
@@ -141,19 +199,3 @@ def _dense_rows(x: Any) -> Iterator[NDArray[Any]]:
     else:
         by_row = x.tocsr()
         yield from (by_row[rows].toarray() for rows in row_slices(x))
-
-
-def _edge_chunks(edges: Any, weights: Any, count: int) -> Iterator[EdgeChunk]:
-    ends = (edges[0], edges[1]) if edges.shape[0] == 2 else None
-    for rows in memory.row_chunks(count, 16):
-        source, target = (ends[0][rows], ends[1][rows]) if ends else edges[rows].T
-        yield source, target, None if weights is None else weights[rows].reshape(-1)
-
-
-def _implied_nodes(edges: Any, count: int, origin: str) -> int:
-    largest = -1
-    for source, target, _ in _edge_chunks(edges, None, count):
-        for ends in (source, target):
-            largest = max(largest, int(ends.max(initial=0, where=np.isfinite(ends))))
-    check_unseen(largest + 1, count, origin)
-    return largest + 1

@@ -38,13 +38,24 @@ class _Run(NamedTuple):
     weights: NDArray[np.float32] | None
 
 
-def build_csr(chunks: Iterable[EdgeChunk], num_nodes: int, *, directed: bool, origin: str) -> Csr:
+def build_csr(
+    chunks: Iterable[EdgeChunk],
+    num_nodes: int,
+    *,
+    directed: bool,
+    origin: str,
+    num_sources: int | None = None,
+) -> Csr:
     """Check the edges, drop self loops, merge repeats, mirror unless `directed`, and sort each row.
 
     Weights of repeats in one direction add up. Mirroring takes the larger of the two directions, so that
     building a built graph again changes nothing.
+
+    `num_sources` says that the sources are nodes of another type. Such edges are directed and have no loops.
     """
-    sort = partial(_sorted_run, num_nodes=num_nodes, directed=directed, origin=origin)
+    sort = partial(
+        _sorted_run, num_nodes=num_nodes, num_sources=num_sources, directed=directed, origin=origin
+    )
     runs = list(_stored(in_threads(sort, _pieces(chunks))))
     most = sum(len(run.keys) for run in runs)
     indptr = memory.allocate(num_nodes + 1, np.int64)
@@ -77,11 +88,14 @@ def _pieces(chunks: Iterable[EdgeChunk]) -> Iterator[tuple[int, EdgeChunk]]:
         first += len(source)
 
 
-def _sorted_run(piece: tuple[int, EdgeChunk], num_nodes: int, directed: bool, origin: str) -> _Run:
+def _sorted_run(
+    piece: tuple[int, EdgeChunk], num_nodes: int, num_sources: int | None, directed: bool, origin: str
+) -> _Run:
     first, (source, target, weights) = piece
-    source, target = (checked_nodes(ends, num_nodes, origin, first) for ends in (source, target))
+    source = checked_nodes(source, num_sources or num_nodes, origin, first)
+    target = checked_nodes(target, num_nodes, origin, first)
     weights = None if weights is None else _checked_weights(weights, origin, first)
-    if not (proper := source != target).all():
+    if num_sources is None and not (proper := source != target).all():
         source, target, weights = source[proper], target[proper], None if weights is None else weights[proper]
     keys = target << 32 | source << 1
     if not directed:

@@ -1,7 +1,8 @@
 """The graph that everything else works on."""
 
 import operator
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.graph.arrays import from_arrays
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.arrays import from_arrays, from_typed_arrays
 from ocgnn_scale.graph.build import Collect, RawGraph, build_fields, in_memory
-from ocgnn_scale.graph.invariants import check_adjacency, check_node_data
+from ocgnn_scale.graph.invariants import check_adjacency, check_node_data, check_relations
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.precision import BFLOAT16 as BFLOAT16
 from ocgnn_scale.graph.precision import widen
-from ocgnn_scale.graph.relation import Relation
+from ocgnn_scale.graph.relation import STATISTICS, Relation, RelationKey
 from ocgnn_scale.graph.rows import column_totals, row_sums
+from ocgnn_scale.system import memory
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -58,6 +61,8 @@ class Graph:
     """[N] likewise for the strengths, where there are weights."""
     full_outgoing: NDArray[np.float32] | None = None
     """[N, 2] likewise for `outgoing`, where edges are directed."""
+    full_relation_columns: NDArray[np.float32] | None = None
+    """Likewise for `relation_columns`, where there are relations."""
     node_type: str = "node"
     """The type of the nodes that the fields above describe, and that a model ranks."""
     other_types: dict[str, "Graph"] = field(default_factory=dict)
@@ -75,6 +80,8 @@ class Graph:
             check_adjacency(*adjacency)
             object.__setattr__(self, "_checked", adjacency)
         check_node_data(self)
+        if self.is_typed:
+            check_relations(self)
 
     @staticmethod
     def from_edges(
@@ -99,6 +106,81 @@ class Graph:
         """
         raw = from_arrays(origin, edge_index, x, y=y, weights=weights, ids=ids, num_nodes=num_nodes, **fields)
         return build_graph(raw, directed=directed, dtype=dtype)
+
+    @staticmethod
+    def from_relations(
+        nodes: Mapping[str, Any],
+        edges: Mapping[RelationKey, Any],
+        *,
+        entity: str | None = None,
+        directed: bool = False,
+        dtype: str | None = None,
+    ) -> "Graph":
+        """Build a graph of several node types and relations. Each type numbers its own nodes from 0.
+
+        `nodes` gives for a type its features, its number of nodes, or a dict of the arguments of `from_edges`
+        (`x`, `y`, `ids`, ...). A type may be left out. `edges` gives for each (source type, name, target
+        type) an edge index, or a pair of an edge index and weights. `entity` is the type to rank: by default
+        the one with labels, else the first.
+        """
+        raw = from_typed_arrays("Graph.from_relations", nodes, edges)
+        return build_graph(raw, directed=directed, dtype=dtype).with_entity(entity)
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether there is more than one node type or relation."""
+        return bool(self.other_types or self.relations)
+
+    @property
+    def types(self) -> dict[str, "Graph"]:
+        """The nodes of every type, the entity first."""
+        return {self.node_type: self} | self.other_types
+
+    def incoming(self, node_type: str) -> list[Relation]:
+        """The relations along which the nodes of a type receive."""
+        return [relation for relation in self.relations if relation.target == node_type]
+
+    def opposite(self, relation: Relation) -> Relation:
+        """The same edges in the other direction. A mirrored relation is its own opposite."""
+        wanted = (relation.target, relation.name, relation.source, not relation.reverse)
+        for other in self.relations:
+            if (other.source, other.name, other.target, other.reverse) == wanted:
+                return other
+        if relation.source != relation.target:
+            raise InputError("its other direction is missing; build the graph with Graph.from_relations")
+        return relation
+
+    def relation_columns(self, node_type: str, rows: NDArray[np.int64] | None = None) -> NDArray[np.float32]:
+        """[nodes of the type, 3 for each of its `incoming`] the `Relation.statistics`, side by side."""
+        part, incoming = self.types[node_type], self.incoming(node_type)
+        rows = np.arange(part.num_nodes) if rows is None else rows
+        if part.full_relation_columns is not None:
+            return part.full_relation_columns[rows]
+        columns = memory.allocate((len(rows), len(incoming), len(STATISTICS)), np.float32)
+        for number, relation in enumerate(incoming):
+            columns[:, number] = relation.statistics(self.opposite(relation), rows)
+        return columns.reshape(len(rows), len(incoming) * len(STATISTICS))
+
+    def with_entity(self, name: str | None) -> "Graph":
+        """The same graph, with another node type as the one that is ranked. Nothing is copied."""
+        if name is None or name == self.node_type:
+            return self
+        if name not in self.other_types:
+            if not self.other_types:
+                raise InputError(f"the entity is {name!r}, but the graph has no node types; leave it unset")
+            raise InputError(f"the entity {name!r} is no node type; choose one of {', '.join(self.types)}")
+        others = self.other_types | {self.node_type: replace(self.entity_alone(), encoding=None, notes=())}
+        return replace(
+            others.pop(name),
+            other_types=dict(sorted(others.items())),
+            relations=self.relations,
+            encoding=self.encoding,
+            notes=self.notes,
+        )
+
+    def entity_alone(self) -> "Graph":
+        """The plain graph of the entity's nodes and the edges among them."""
+        return replace(self, other_types={}, relations=()) if self.is_typed else self
 
     @property
     def num_nodes(self) -> int:
@@ -159,11 +241,17 @@ class Graph:
         return positions if self.ids is None else np.asarray(self.ids.take(positions))
 
     def __repr__(self) -> str:
-        return f"Graph(nodes={self.num_nodes:,}, edges={self.num_edges:,}, features={self.num_features:,})"
+        sizes = f"nodes={self.num_nodes:,}, edges={self.num_edges:,}, features={self.num_features:,}"
+        if self.is_typed:
+            names = [relation.name for relation in self.relations if not relation.reverse]
+            sizes = f"entity={self.node_type!r}, {sizes}, types={list(self.types)}, relations={names}"
+        return f"Graph({sizes})"
 
 
 def build_graph(
     raw: RawGraph, *, directed: bool = False, dtype: str | None = None, collect: Collect = in_memory
 ) -> Graph:
     """The graph that a reader found. Features are held as `dtype`, by default fp32."""
-    return Graph(**build_fields(raw, directed, dtype, collect))
+    (entity, *others), relations = build_fields(raw, directed, dtype, collect)
+    other_types = {fields["node_type"]: Graph(**fields) for fields in others}
+    return Graph(**entity, other_types=other_types, relations=relations)

@@ -8,11 +8,16 @@ from numpy.typing import DTypeLike, NDArray
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.precision import DTYPES
 from ocgnn_scale.system import memory
-from ocgnn_scale.system.limits import MAX_FEATURES, MAX_NODES
+from ocgnn_scale.system.limits import MAX_FEATURES, MAX_NODES, MAX_RELATIONS, MAX_TYPES
 
 
 def check_adjacency(indptr: NDArray[np.int64], indices: NDArray[np.int32]) -> None:
     """One pass over each array, at the speed of memory."""
+    check_offsets(indptr, indices)
+    _check_nodes("indices", indices, len(indptr) - 1)
+
+
+def check_offsets(indptr: NDArray[np.int64], indices: NDArray[np.int32]) -> None:
     _check_array("indptr", indptr, [np.int64], (None,))
     _check_array("indices", indices, [np.int32], (None,))
     num_nodes = len(indptr) - 1
@@ -21,7 +26,6 @@ def check_adjacency(indptr: NDArray[np.int64], indices: NDArray[np.int32]) -> No
     rising = all((indptr[1:][rows] >= indptr[rows]).all() for rows in memory.row_chunks(num_nodes, 8))
     if not (rising and indptr[0] == 0 and indptr[-1] == len(indices)):
         raise InputError(f"indptr must rise from 0 to the number of edges, {len(indices):,}")
-    _check_nodes("indices", indices, num_nodes)
 
 
 def check_node_data(graph: Any) -> None:
@@ -45,6 +49,46 @@ def check_node_data(graph: Any) -> None:
     for name, members in graph.splits.items():
         _check_array(f"the split {name!r}", members, [np.int64], (None,))
         _check_nodes(f"the split {name!r}", members, nodes)
+
+
+def check_counts(types: int, relations: int, origin: str) -> None:
+    for count, what, limit in [(types, "node types", MAX_TYPES), (relations, "relations", MAX_RELATIONS)]:
+        if count > limit:
+            raise InputError(f"{origin}: has {count:,} {what}, and the limit is {limit}; merge the rare ones")
+
+
+def check_relations(graph: Any) -> None:
+    """The further types and the relations of a `Graph`. A relation's arrays are read only the first time."""
+    if graph.node_type in graph.other_types:
+        raise InputError(f"the node type {graph.node_type!r} is both the entity and one of the other types")
+    if any(part.other_types or part.relations for part in graph.other_types.values()):
+        raise InputError("the other types of a graph cannot have types or relations of their own")
+    check_counts(len(graph.types), sum(not relation.reverse for relation in graph.relations), "the graph")
+    keys = [relation.key for relation in graph.relations]
+    for relation in graph.relations:
+        try:
+            if keys.count(relation.key) > 1:
+                raise InputError("is given twice")
+            _check_relation(relation, graph)
+        except InputError as error:
+            raise InputError(f"the relation {relation.key}: {error}") from None
+
+
+def _check_relation(relation: Any, graph: Any) -> None:
+    if unknown := {relation.source, relation.target} - graph.types.keys():
+        raise InputError(f"there is no node type {min(unknown)!r}")
+    sources, targets = graph.types[relation.source].num_nodes, graph.types[relation.target].num_nodes
+    if relation.extent > sources:
+        _check_nodes("indices", relation.indices, sources)
+    _check_array("indptr", relation.indptr, [np.int64], (targets + 1,))
+    for name, dtype, size in [
+        ("weights", np.float32, len(relation.indices)),
+        ("full_degrees", np.int32, targets),
+        ("full_strengths", np.float32, targets),
+    ]:
+        if (array := getattr(relation, name)) is not None:
+            _check_array(name, array, [dtype], (size,))
+    graph.opposite(relation)
 
 
 def _check_array(name: str, array: Any, dtypes: list[DTypeLike], shape: tuple[int | None, ...]) -> None:

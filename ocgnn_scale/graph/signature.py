@@ -2,11 +2,15 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.relation import REVERSE_PREFIX, STATISTICS, Relation, RelationKey
 from ocgnn_scale.settings import Settings
 
 
@@ -22,6 +26,10 @@ class Signature:
     structure: int | None = None  # a checksum of the edges, for a model that belongs to one graph
     num_nodes: int = 0
     classes: Sequence[int] = ()  # those that a classifier was trained on
+    entity: str | None = None  # the node type that is ranked, or None for a plain graph
+    other_types: dict[str, int] = field(default_factory=dict)  # the number of features of each
+    relations: Sequence[Sequence[str]] = ()  # the key of each relation and direction, in the graph's order
+    weighted_relations: Sequence[bool] = ()
 
     @classmethod
     def of(cls, graph: Graph, settings: Settings) -> "Signature":
@@ -37,6 +45,10 @@ class Signature:
             weighted,
             structure,
             graph.num_nodes,
+            entity=graph.node_type if graph.is_typed else None,
+            other_types={name: part.num_features for name, part in graph.other_types.items()},
+            relations=[list(relation.key) for relation in graph.relations],
+            weighted_relations=[relation.weights is not None for relation in graph.relations],
         )
 
     @property
@@ -44,8 +56,66 @@ class Signature:
         """What the features are called in explanations."""
         return list(self.feature_names or (f"feature {j}" for j in range(self.num_features)))
 
-    def check(self, graph: Graph, settings: Settings) -> None:
-        """Refuse a graph on which the model's scores would mean nothing."""
+    def relation_labels(self, node_type: str) -> list[str]:
+        """What a type's `Graph.relation_columns` are called in explanations."""
+        incoming = [(source, name) for source, name, target in self.relations if target == node_type]
+        return [f"{name} ({source}): log {what}" for source, name in incoming for what in STATISTICS]
+
+    def conform(self, graph: Graph, settings: Settings) -> Graph:
+        """The graph with the model's entity, types and relations. One that the model cannot score is refused.
+
+        A relation that the graph lacks counts as having no edges, and one that the model lacks is left out.
+        """
+        if graph.directed != settings.directed:
+            _refuse_kind("the graph", "directed", graph.directed)
+        if self.entity is not None:
+            graph = self._with_relations(graph, self.entity)
+        elif any(part.num_features for part in graph.other_types.values()):
+            raise InputError(
+                f"the graph has the node types {', '.join(graph.types)}, but the model is for one type; "
+                "load the graph with typed=False, or train on it"
+            )
+        else:
+            graph = graph.entity_alone()
+        self._check_entity(graph, settings)
+        return graph
+
+    def _with_relations(self, graph: Graph, entity: str) -> Graph:
+        wanted = [(source, name, target) for source, name, target in self.relations]
+        if not graph.is_typed or entity not in graph.types:
+            names = ", ".join(dict.fromkeys(name.removeprefix(REVERSE_PREFIX) for _, name, _ in wanted))
+            raise InputError(
+                f"the model ranks the type {entity!r} by the relations {names}, but the graph has "
+                + (f"only the types {', '.join(graph.types)}" if graph.is_typed else "one type and relation")
+                + "; give it the types and relations that the model was trained on, even if some are empty"
+            )
+        graph = graph.with_entity(entity)
+        others = {}
+        for name, width in self.other_types.items():
+            others[name] = graph.other_types.get(name) or Graph.from_edges([], np.zeros((1, width)))
+            if (found := others[name].num_features) != width:
+                raise InputError(f"the type {name!r} has {found} features, but the model takes {width}")
+            others[name] = replace(others[name], node_type=name)
+
+        given, relations = {relation.key: relation for relation in graph.relations}, []
+        for key, weighted in zip(wanted, self.weighted_relations, strict=True):
+            relation = given.pop(key, None)
+            if relation is None:
+                relation = _without_edges(key, wanted, others.get(key[2], graph).num_nodes)
+                if not relation.reverse:
+                    progress.say(f"The graph lacks the relation {key}, which counts as having no edges.")
+            if not relation.num_edges:
+                relation = replace(relation, weights=np.empty(0, np.float32) if weighted else None)
+            if (relation.weights is not None) != weighted:
+                _refuse_kind(f"the relation {key}", "weighted", not weighted)
+            relations.append(relation)
+        for key in (key for key, relation in given.items() if not relation.reverse):
+            progress.say(f"The model was trained without the relation {key}, which is left out.")
+        if not graph.num_edges:
+            graph = replace(graph, weights=np.empty(0, np.float32) if self.weighted else None)
+        return replace(graph, other_types=others, relations=tuple(relations))
+
+    def _check_entity(self, graph: Graph, settings: Settings) -> None:
         found = Signature.of(graph, settings)
         if found.structure != self.structure:
             raise InputError(
@@ -63,12 +133,18 @@ class Signature:
                 "the graph's tables were encoded on their own scale, not the model's; "
                 "score the tables themselves, or load them with encoding=detector.encoding_"
             )
-        for name, have_it, want_it in (
-            ("directed", graph.directed, settings.directed),
-            ("weighted", found.weighted, self.weighted),
-        ):
-            if have_it != want_it:
-                kinds = {True: name, False: f"un{name}"}
-                raise InputError(
-                    f"the graph is {kinds[have_it]}, but the model is for {kinds[want_it]} graphs"
-                )
+        if found.weighted != self.weighted:
+            _refuse_kind("the graph", "weighted", found.weighted)
+
+
+def _refuse_kind(subject: str, kind: str, is_so: bool) -> None:
+    found, wanted = (kind, f"un{kind}") if is_so else (f"un{kind}", kind)
+    raise InputError(f"{subject} is {found}, but the model is for {wanted} graphs")
+
+
+def _without_edges(key: RelationKey, keys: list[RelationKey], num_targets: int) -> Relation:
+    source, name, target = key
+    forward = name.removeprefix(REVERSE_PREFIX)
+    reverse = forward != name and (target, forward, source) in keys
+    indptr, indices = np.zeros(num_targets + 1, np.int64), np.empty(0, np.int32)
+    return Relation(forward if reverse else name, source, target, indptr, indices, reverse=reverse)

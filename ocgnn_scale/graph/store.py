@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +20,29 @@ from ocgnn_scale.graph import integrity
 from ocgnn_scale.graph.build import RawGraph, row_slices
 from ocgnn_scale.graph.graph import Graph, build_graph
 from ocgnn_scale.graph.precision import dtype_named, narrow
+from ocgnn_scale.graph.relation import Relation
 from ocgnn_scale.system import files, memory
 
 FORMAT = "ocgnn-scale store"
-VERSION = 1
+VERSION = 2
+"""Of a store with node types or relations. A plain graph is written as version 1, which any release reads."""
 MANIFEST = "store.json"
 
-_ARRAYS = ("indptr", "indices", "x", "weights", "y", "full_degrees", "full_strengths", "full_outgoing")
+_RELATION_ARRAYS = ("indptr", "indices", "weights", "full_degrees", "full_strengths")
+_ARRAYS = (
+    "indptr",
+    "indices",
+    "x",
+    "weights",
+    "y",
+    "full_degrees",
+    "full_strengths",
+    "full_outgoing",
+    "full_relation_columns",
+)
 _TEXTS = ("feature_names", "class_names", "notes")
 _IDS = "ids.arrow"
+_Type = TypeVar("_Type")
 
 
 def is_store(path: Path) -> bool:
@@ -137,7 +151,17 @@ def _our_files(path: Path) -> set[str]:
 
 
 def _data_files(manifest: dict[str, Any]) -> list[str]:
-    return [f"{name}.npy" for name in manifest["arrays"]] + ([_IDS] if manifest["ids"] else [])
+    ids = [prefix + _IDS for prefix, entry in _type_entries(manifest).items() if entry["ids"]]
+    return [f"{name}.npy" for name in manifest["arrays"]] + ids
+
+
+def _type_entries(manifest: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return _by_prefix([manifest, *manifest.get("other_types", ())])
+
+
+def _by_prefix(types: Iterable[_Type]) -> dict[str, _Type]:
+    """By how the names of a type's files begin. The entity comes first, and its files have no prefix."""
+    return {f"type-{number}-" if number else "": part for number, part in enumerate(types)}
 
 
 @contextmanager
@@ -150,8 +174,13 @@ def _opened(folder: Path) -> Iterator[int]:
 
 
 def _arrays(graph: Graph) -> dict[str, NDArray[Any]]:
-    arrays = {name: array for name in _ARRAYS if (array := getattr(graph, name)) is not None}
-    return arrays | {f"split-{number}": nodes for number, nodes in enumerate(graph.splits.values())}
+    arrays = {}
+    for prefix, part in _by_prefix(graph.types.values()).items():
+        arrays |= {prefix + name: getattr(part, name) for name in _ARRAYS}
+        arrays |= {f"{prefix}split-{number}": nodes for number, nodes in enumerate(part.splits.values())}
+    for number, relation in enumerate(graph.relations):
+        arrays |= {f"relation-{number}-{name}": getattr(relation, name) for name in _RELATION_ARRAYS}
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _write_graph(graph: Graph, folder: Path) -> None:
@@ -161,18 +190,37 @@ def _write_graph(graph: Graph, folder: Path) -> None:
         if not (file := folder / f"{name}.npy").exists():
             chunks = (array[rows] for rows in memory.row_chunks(len(array), array[:1].nbytes))
             _write_array(file, chunks, array.shape, array.dtype)
-    if graph.ids is not None:
-        import pyarrow as pa
-
-        batch = pa.record_batch({"id": graph.ids})
-        with (folder / _IDS).open("wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
-            writer.write(batch)
-    manifest = {"format": FORMAT, "version": VERSION, "arrays": list(arrays), "splits": list(graph.splits)}
-    manifest |= {"ids": graph.ids is not None, "directed": bool(graph.directed), "encoding": graph.encoding}
-    manifest |= {name: getattr(graph, name) for name in _TEXTS}
+    entity, *others = (
+        _write_type(part, folder, prefix) for prefix, part in _by_prefix(graph.types.values()).items()
+    )
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION if graph.is_typed else 1,
+        "arrays": list(arrays),
+    } | entity
+    manifest |= {"directed": bool(graph.directed), "encoding": graph.encoding}
+    if graph.is_typed:
+        manifest["other_types"] = others
+        manifest["relations"] = [
+            {name: getattr(relation, name) for name in ("name", "source", "target", "reverse")}
+            for relation in graph.relations
+        ]
     with _opened(folder) as descriptor:
         manifest = integrity.seal(manifest, _data_files(manifest), descriptor)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _write_type(part: Graph, folder: Path, prefix: str) -> dict[str, Any]:
+    """Write the ids of one node type, and return its entry in the manifest."""
+    if part.ids is not None:
+        import pyarrow as pa
+
+        batch = pa.record_batch({"id": part.ids})
+        with (folder / (prefix + _IDS)).open("wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write(batch)
+    entry = {"splits": list(part.splits), "ids": part.ids is not None}
+    entry |= {} if part.node_type == Graph.node_type else {"node_type": part.node_type}
+    return entry | {name: getattr(part, name) for name in _TEXTS}
 
 
 def _write_array(
@@ -197,23 +245,44 @@ def _collect(
 def _read_graph(manifest: dict[str, Any], folder: int, trusted: bool) -> Graph:
     """A trusted store was checked when it was written, so its edges and ids are not read again."""
 
-    def array(name: str) -> NDArray[Any]:
-        return _map_array(f"{name}.npy", folder)
+    def arrays(prefix: str, names: Iterable[str]) -> dict[str, Any]:
+        held = (name for name in names if prefix + name in manifest["arrays"])
+        return {name: _map_array(f"{prefix}{name}.npy", folder) for name in held}
 
-    fields: dict[str, Any] = {name: array(name) for name in _ARRAYS if name in manifest["arrays"]}
-    fields |= {name: None if manifest[name] is None else tuple(manifest[name]) for name in _TEXTS}
-    if manifest["ids"]:
-        import pyarrow as pa
-
-        try:
-            fields["ids"] = pa.ipc.open_file(pa.py_buffer(_map(_IDS, folder))).get_batch(0)["id"]
-            fields["ids"].validate(full=not trusted)
-        except (pa.ArrowException, OSError):
-            raise ValueError(f"{_IDS} cannot be read") from None
+    types = []
+    for prefix, entry in _type_entries(manifest).items():
+        fields = arrays(prefix, _ARRAYS) | {"directed": manifest["directed"]}
+        fields |= {name: None if entry[name] is None else tuple(entry[name]) for name in _TEXTS}
+        fields["node_type"] = entry.get("node_type", Graph.node_type)
+        fields["ids"] = _read_ids(prefix + _IDS, folder, trusted) if entry["ids"] else None
+        fields["splits"] = {
+            name: _map_array(f"{prefix}split-{number}.npy", folder)
+            for number, name in enumerate(entry["splits"])
+        }
+        if trusted:
+            fields["_checked"] = (fields["indptr"], fields["indices"])
+        types.append(fields)
+    relations = tuple(
+        Relation(**entry, **arrays(f"relation-{number}-", _RELATION_ARRAYS))
+        for number, entry in enumerate(manifest.get("relations", ()))
+    )
     if trusted:
-        fields["_checked"] = (fields["indptr"], fields["indices"])
-    splits = {name: array(f"split-{number}") for number, name in enumerate(manifest["splits"])}
-    return Graph(**fields, splits=splits, directed=manifest["directed"], encoding=manifest["encoding"])
+        sizes = {fields["node_type"]: len(fields["x"]) for fields in types}
+        for relation in relations:
+            vars(relation)["extent"] = sizes[relation.source]
+    others = {fields["node_type"]: Graph(**fields) for fields in types[1:]}
+    return Graph(**types[0], encoding=manifest["encoding"], other_types=others, relations=relations)
+
+
+def _read_ids(name: str, folder: int, trusted: bool) -> Any:
+    import pyarrow as pa
+
+    try:
+        ids = pa.ipc.open_file(pa.py_buffer(_map(name, folder))).get_batch(0)["id"]
+        ids.validate(full=not trusted)
+    except (pa.ArrowException, OSError):
+        raise ValueError(f"{name} cannot be read") from None
+    return ids
 
 
 def _map(name: str, folder: int | None) -> mmap.mmap:

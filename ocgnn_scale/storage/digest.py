@@ -38,7 +38,15 @@ def data_digest(graph: "Graph", roles: "Roles") -> str:
         for name, nodes in sorted(vars(roles).items())
         if name not in _FIRST_ROLES and nodes is not None and np.size(nodes)
     ]
-    return "-".join([*map(array_digest, arrays), *further])
+    return "-".join([*map(array_digest, arrays), *further, *_typed_digest(graph)])
+
+
+def _typed_digest(graph: "Graph") -> list[str]:
+    """One checksum of the other types and the relations, or none for a plain graph."""
+    parts: list[object] = [(name, array_digest(part.x)) for name, part in graph.other_types.items()]
+    for relation in graph.relations:
+        parts += [relation.key, *map(array_digest, (relation.indptr, relation.indices, relation.weights))]
+    return [f"typed:{zlib.crc32(json.dumps([graph.node_type, parts]).encode()):x}"] if parts else []
 
 
 def run_digest(graph: "Graph", protocol: "Protocol") -> str:

@@ -39,5 +39,11 @@ MAX_CLASSES = 10_000
 MAX_NODES = 2**31 - 1
 """Nodes of a graph, so that a neighbour takes four bytes. Edges are counted in 64 bits."""
 
+MAX_TYPES = 32
+"""Node types of a graph."""
+
+MAX_RELATIONS = 64
+"""Relations of a graph. Each direction of one takes 8 bytes for every node that it leads to, and weights."""
+
 MAX_UNSEEN_NODES = 10_000_000
 """Nodes that have no edge, feature row or label, and exist only because a larger id does."""

@@ -74,7 +74,7 @@ def test_undirected_networkx_edges_go_both_ways_and_parallel_ones_add_up():
 def test_other_things_get_advice(pyg):
     for thing, advice in [
         (np.eye(2), "from_edges"),
-        (pyg.HeteroData(), "to_homogeneous"),
+        (pyg.HeteroData(), "has no nodes"),
         (sparse.eye(2, 3), "N, N"),
     ]:
         with pytest.raises(InputError, match=advice):

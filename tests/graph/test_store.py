@@ -15,7 +15,8 @@ from ocgnn_scale.graph import neighborhood, open_store, save_store
 from ocgnn_scale.graph.store import _map_array
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "store-v1"
-FIELDS = [field.name for field in fields(Graph) if field.name not in ("store", "_checked")]
+LEFT_OUT = ("store", "_checked", "full_relation_columns")  # the last is for typed graphs: test_relations.py
+FIELDS = [field.name for field in fields(Graph) if field.name not in LEFT_OUT]
 
 
 def full_graph():
@@ -98,8 +99,8 @@ def test_an_overflow_of_fp16_keeps_the_earlier_store(tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "store.json").write_text(json.dumps({"format": "ocgnn-scale store", "version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
+    (tmp_path / "store.json").write_text(json.dumps({"format": "ocgnn-scale store", "version": 3}))
+    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
         open_store(tmp_path)
 
 

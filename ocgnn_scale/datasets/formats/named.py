@@ -1,6 +1,6 @@
 """Which of a file's named arrays are the edges, the features, the labels and the splits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,17 +28,20 @@ SPLITS = ("train", "valid", "test")
 
 def from_named(arrays: Mapping[str, Any], origin: str, num_nodes: int | None = None) -> RawGraph:
     """The graph among `arrays`. Only those that are used are read."""
-    present = {str(name).lower(): name for name in arrays}
-    keys = {role: present[name] for role, names in NAMES.items() for name in names[::-1] if name in present}
-    found = {role: value for role, key in keys.items() if (value := arrays[key]) is not None}
-    notes = []
-
+    found = _find(arrays, ("edges", "weights"))
     if "edges" not in found:
-        if "adjacency" not in found:
+        if (adjacency := _find(arrays, ["adjacency"]).get("adjacency")) is None:
             held = ", ".join(map(repr, list(arrays)[:12])) or "nothing"
             raise InputError(f"{origin}: has no edges, only {held}; save them as edge_index, of shape [2, E]")
-        found["edges"], found["weights"], num_nodes = matrix_edges(found["adjacency"], origin)
-    if {"edge_type", "edge_timestamp", "y"} <= present.keys():  # DGraph
+        found["edges"], found["weights"], num_nodes = matrix_edges(adjacency, origin)
+    nodes = node_arguments(arrays, origin)
+    return from_arrays(origin, found["edges"], weights=found.get("weights"), num_nodes=num_nodes, **nodes)
+
+
+def node_arguments(arrays: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """What `arrays` say of the nodes, as arguments of `from_arrays`."""
+    found, notes = _find(arrays, ("x", "y", "ids", "class_names", *SPLITS)), []
+    if {"edge_type", "edge_timestamp", "y"} <= {str(name).lower() for name in arrays}:  # DGraph
         labels = as_numpy(found["y"], f"{origin}: the labels")
         if labels.dtype.kind in "if":
             found["y"] = np.where(labels > 1, -1, labels)
@@ -48,18 +51,24 @@ def from_named(arrays: Mapping[str, Any], origin: str, num_nodes: int | None = N
     for name, nodes in splits.items():
         if nodes.ndim == 2 and nodes.size:  # several splits, as [10, N] or [N, 10]
             nodes = nodes[0] if nodes.shape[0] < nodes.shape[1] else nodes[:, 0]
-        is_mask = "mask" in str(keys[name]) and nodes.size > 2 and np.isin(nodes, (0, 1)).all()
+        is_mask = "mask" in str(_key(arrays, name)) and nodes.size > 2 and np.isin(nodes, (0, 1)).all()
         splits[name] = nodes.astype(bool) if is_mask else nodes  # DGraph's "masks" are lists of nodes
     classes = as_numpy(found.get("class_names", ()), f"{origin}: the class names").reshape(-1)
-    return from_arrays(
-        origin,
-        found["edges"],
-        **{role: found.get(role) for role in ("x", "y", "weights", "ids")},
-        num_nodes=num_nodes,
-        splits=splits,
-        class_names=tuple(map(str, classes)) or None,
-        notes=tuple(notes),
-    )
+    return {role: found.get(role) for role in ("x", "y", "ids")} | {
+        "splits": splits,
+        "class_names": tuple(map(str, classes)) or None,
+        "notes": tuple(notes),
+    }
+
+
+def _key(arrays: Mapping[str, Any], role: str) -> Any:
+    present = {str(name).lower(): name for name in arrays}
+    return next((present[name] for name in NAMES[role] if name in present), None)
+
+
+def _find(arrays: Mapping[str, Any], roles: Iterable[str]) -> dict[str, Any]:
+    keys = {role: key for role in roles if (key := _key(arrays, role)) is not None}
+    return {role: value for role, key in keys.items() if (value := arrays[key]) is not None}
 
 
 def matrix_edges(matrix: Any, origin: str) -> tuple[Any, Any, int]:
