@@ -294,7 +294,9 @@ def _labels(graph: Graph, column: int | None) -> NDArray[Any] | None:
 
 def _class_number(graph: Graph, labels: NDArray[Any] | None, name: int | str) -> int:
     if labels is None:
-        raise InputError(f"there is no class {name}: the data has no single column of labels")
+        raise InputError(
+            f"there is no class {name}: the data has no single column of labels; see --label-column"
+        )
     present = np.unique(labels[labels >= 0]).tolist()
     numbers = {_class_name(graph, k): k for k in present}
     if str(name) not in numbers:

@@ -1,9 +1,10 @@
+import networkx
 import numpy as np
 import pytest
 import torch
 from scipy import sparse
 
-from ocgnn_scale import Graph, InputError
+from ocgnn_scale import OCGNN, Graph, InputError, load_dataset, load_tables
 from ocgnn_scale.datasets import as_graph
 from tests.graph.test_store import assert_same
 
@@ -59,7 +60,7 @@ def test_rows_of_a_scipy_matrix_are_sources_and_stored_zeros_are_no_edges(kind):
 
 
 def test_networkx_nodes_become_ids():
-    graph = pytest.importorskip("networkx").DiGraph()
+    graph = networkx.DiGraph()
     graph.add_nodes_from((name, {"x": row}) for name, row in zip(["a", 7, (1, 2), "d"], X, strict=True))
     graph.add_weighted_edges_from([("a", 7, 2), ("a", (1, 2), 3), ((1, 2), 7, 4)])
     graph.nodes[7]["y"] = 1
@@ -67,7 +68,7 @@ def test_networkx_nodes_become_ids():
 
 
 def test_undirected_networkx_edges_go_both_ways_and_parallel_ones_add_up():
-    graph = pytest.importorskip("networkx").MultiGraph([(0, 1, {"weight": 2}), (1, 0, {"weight": 3})])
+    graph = networkx.MultiGraph([(0, 1, {"weight": 2}), (1, 0, {"weight": 3})])
     assert as_graph(graph, directed=True).weights.tolist() == [5, 5]
 
 
@@ -79,3 +80,46 @@ def test_other_things_get_advice(pyg):
     ]:
         with pytest.raises(InputError, match=advice):
             as_graph(thing)
+
+
+def test_a_stream_of_events_gets_advice_that_works(pyg):
+    data = pyg.TemporalData(src=EDGES[0], dst=EDGES[1], t=torch.arange(3))
+    with pytest.raises(InputError, match="a TemporalData is a stream of events") as refused:
+        as_graph(data)
+    advice = str(refused.value).partition("pass ")[2]
+    assert eval(advice, {"data": data, "load_tables": load_tables}).num_edges == 6
+
+
+def accounts(scale=1):
+    graph = networkx.cycle_graph([f"n{at}" for at in range(30, 0, -1)])
+    for at, name in enumerate(graph):
+        graph.nodes[name].update(age=20 + at % 7, balance=scale * (9e6 if at == 17 else 100 + at % 5))
+    return graph
+
+
+def test_named_attributes_are_features_in_the_order_of_the_nodes():
+    graph = accounts()
+    found = as_graph(graph)
+    assert found.feature_names == ("age", "balance") and found.ids.to_pylist() == list(graph)
+    assert found.x[:, 1].argmax() == 17
+    assert as_graph(graph, ignore_columns=["age"]).feature_names == ("balance",)
+    networkx.set_edge_attributes(graph, {edge: at for at, edge in enumerate(graph.edges)}, "amount")
+    assert "mean amount (out)" in as_graph(graph).feature_names
+
+
+def test_a_model_reads_another_graphs_attributes_on_its_own_scale():
+    detector = OCGNN(steps=5, device="cpu").fit(accounts())
+    scores = detector.decision_function(accounts())
+    assert scores.argmax() == 17
+    assert np.median(detector.decision_function(accounts(scale=50))) > np.median(scores)
+
+
+def test_edge_attr_follows_x_unless_the_model_was_trained_without_it(pyg, tmp_path):
+    data = pyg.Data(X, EDGES, edge_attr=torch.tensor([[0.25, 1], [0.75, 2], [0.5, 3]]))
+    torch.save(data, tmp_path / "g.pt")
+    for graph in (as_graph(data), load_dataset(tmp_path / "g.pt")):
+        assert (graph.x[:, :4] == X.numpy()).all()
+        largest = graph.x[:, graph.feature_names.index("largest edge_attr[0] (in)")]
+        assert largest[2] > largest[1]
+        assert as_graph(graph, encoding={}).num_features == 4
+    assert as_graph(data, encoding={}).num_features == 4

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import string
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -26,6 +27,8 @@ from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 
 _SAMPLE = 1_000  # cells on which a spelling is tried before it is tried on all
+_PLAIN_WIDTH = string.ascii_lowercase + string.digits + " "
+_FULL_WIDTH = "".join(chr(ord(letter) + 0xFEE0) for letter in _PLAIN_WIDTH[:-1]) + "\u3000"
 _RARE = 0.001  # a category with a smaller share of the rows counts only as a rare value
 
 
@@ -243,6 +246,11 @@ def _parts(lists: vectors.Lists, fields: list[Field]) -> list[Reading]:
 
 
 def _folded(text: str) -> str:
+    """SQL for what the spellings of a category share: "Card", "card." and "ｃａｒｄ" are one."""
+    return f"rtrim(translate({_lowered(text)}, '{_FULL_WIDTH}', '{_PLAIN_WIDTH}'), '.')"
+
+
+def _lowered(text: str) -> str:
     return f"lower(nfc_normalize({text}))"
 
 
@@ -274,7 +282,9 @@ def _categories(
 
 
 def _category(column: Column, field: Field) -> Reading:
-    known = f"[{_folded('name')} FOR name IN ${column.sql}]"
-    code = f"coalesce(list_position({known}, {_folded(column.text)}) - 1, {len(field.categories)})"
+    fold, names = _folded if field.column else _lowered, f"${column.sql}"
+    exact = f"list_position({names}, {column.text})"  # as most cells are, which spares them the folding
+    folded = f"list_position([{fold('name')} FOR name IN {names}], {fold(column.text)})"
+    code = f"coalesce({exact}, {folded}, {len(field.categories) + 1}) - 1"
     sql = f"CASE WHEN {column.sql} IS NOT NULL THEN {code} END::DOUBLE"
     return Reading(column, field, sql, {column.sql: field.categories})

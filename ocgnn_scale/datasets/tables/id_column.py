@@ -4,7 +4,15 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ocgnn_scale.datasets.tables.names import ID_NAMES, declared_role, key, kind_of_node, names_a_code, words
+from ocgnn_scale.datasets.tables.names import (
+    ID_NAMES,
+    LABEL_NAMES,
+    declared_role,
+    key,
+    kind_of_node,
+    names_a_code,
+    words,
+)
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
@@ -16,8 +24,8 @@ _CLOSE = 0.8  # a column that meets this share of the ids that the best one meet
 def choose(nodes: Table, columns: Sequence[Column], ends: Sequence[str]) -> Column:
     """The one of `columns` that holds the ids in the table `links`. `ends` name the edges' id columns.
 
-    Row numbers meet small whole ids by chance. So a column without an id's name has to meet twice as many as
-    one with such a name, and between two of those that come close, the edges' own names decide.
+    Row numbers meet small whole ids by chance. So a column without an id's name has to meet nearly all of
+    them, and twice as many as any column with such a name. Between two of those, the edges' own names decide.
     """
     usual = [column for column in columns if declared_role(column.name) == "id"]
     usual += [column for name in ID_NAMES if (column := nodes.find([name])) and column in columns]
@@ -38,12 +46,19 @@ def choose(nodes: Table, columns: Sequence[Column], ends: Sequence[str]) -> Colu
     met = {candidates[position]: count for position, count, _ in counts}
     if not met:
         return default
-    best = max(met, key=met.__getitem__)
-    named = [column for column in met if column in (default, *likely) and 2 * met[column] >= met[best]]
-    if not named:
-        return best
-    close = [column for column in named if met[column] >= _CLOSE * max(met[other] for other in named)]
-    return _among_close(nodes, close, ends, [column for column in close if met[column] == counts[0][2]])
+    linked = counts[0][2]
+
+    def is_proven(column: Column) -> bool:
+        cells = nodes.samples[column]
+        is_unique = len(set(cells)) >= _CLOSE * len(cells) and key(column.name) not in LABEL_NAMES
+        return is_unique and met[column] >= (linked if usual else _CLOSE * min(linked, nodes.rows))
+
+    named = [column for column in met if column in (default, *likely)]
+    most = max((met[column] for column in named), default=0)
+    if others := [column for column in met if met[column] > 2 * most and is_proven(column)]:
+        return max(others, key=met.__getitem__)
+    close = [column for column in named if met[column] >= _CLOSE * most] or [default]
+    return _among_close(nodes, close, ends, [column for column in close if met.get(column) == linked])
 
 
 def _may_be_ids(cells: list[str]) -> bool:

@@ -104,8 +104,8 @@ def read_tables(
         links, nodes, notes = _load_both(space, edges, features, roles, saved)
         roles.check_named(ignored, "to ignore", [links, nodes] if nodes else [links])
         roles.check_named(demanded, "to make a feature of", [links, nodes] if nodes else [links])
-        if saved and not (two_sides or links.bipartite):
-            two_sides = saved.roles.get("sides", sides.SHARED)
+        if saved and not two_sides:
+            two_sides = saved.roles.get("sides", None if links.bipartite else sides.SHARED)
         found = survey(links, nodes, roles, two_sides, saved and (saved.edge_fields, saved.node_fields))
         if needs_features and not saved:
             require_features(found)

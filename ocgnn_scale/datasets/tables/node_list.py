@@ -129,7 +129,7 @@ def _tells_apart(name: str, cells: list[str], width: int) -> bool:
     meanings = {verdicts.meaning(cell) for cell in set(cells)}
     if key(name) in LABEL_NAMES:
         return len(meanings - {None}) > 1
-    return {0, 1} <= meanings <= {-1, 0, 1} or (not name and {-1, 1, 2} == meanings)
+    return {0, 1} <= meanings <= {-1, 0, 1} or meanings == {-1, 1, 2}
 
 
 def _respelled(names: list[str], column: str, graph: Graph) -> list[str]:

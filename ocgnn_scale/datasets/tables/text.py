@@ -26,7 +26,7 @@ def _pieces(file: TextIO, label: str, encoding: str) -> Iterator[str]:
     try:
         text = file.read(1 << 20).removeprefix("\ufeff")
         if "\0" in text[:4096]:
-            raise UnicodeError
+            raise InputError(f"{label}: has NUL bytes, so it is not {encoding} text; {_NAME_IT}")
         while text:
             rest = file.readline(MAX_LINE_BYTES)
             if len(rest) == MAX_LINE_BYTES:

@@ -106,11 +106,12 @@ class Lists:
 
     def _parse(self, name: str) -> str:
         if name not in self._parsed:
-            kind, entry = (
-                ("DOUBLE", "try_cast(x AS DOUBLE)") if name == self.numbers else ("TEXT", "lower(x::TEXT)")
+            entry = "try_cast(x AS DOUBLE)" if name == self.numbers else "lower(x::VARCHAR)"
+            parsed, table = f"[{entry} FOR x IN {self._entries}]", self.table.sql
+            # An UPDATE of lists would renumber the rows that messages name.
+            self.table.db.execute(
+                f"CREATE OR REPLACE TABLE {table} AS SELECT *, {parsed} AS {name} FROM {table}"
             )
-            self.table.db.execute(f"ALTER TABLE {self.table.sql} ADD COLUMN {name} {kind}[]")
-            self.table.db.execute(f"UPDATE {self.table.sql} SET {name} = [{entry} FOR x IN {self._entries}]")
             self._parsed.add(name)
         return name
 

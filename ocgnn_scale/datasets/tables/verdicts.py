@@ -36,9 +36,11 @@ def has_label_name(table: Table, column: Column) -> bool:
 
 def holds_names(table: Table, column: Column) -> bool:
     """Whether nearly every row has a value of its own, as under Gephi's "Label"."""
-    [(cells, distinct)] = table.select(f"count({column.sql}), count(DISTINCT {column.sql})")
     meanings = [meaning(cell) for cell in _values(table, column)]
     fewest = 3 if None in meanings else _FEWEST_NUMBERS
+    if len(meanings) < fewest:
+        return False
+    [(cells, distinct)] = table.select(f"count({column.sql}), count(DISTINCT {column.sql})")
     return bool(distinct >= max(fewest, 0.8 * cells) or (distinct > _FEW and 2 * distinct > cells))
 
 
@@ -50,6 +52,8 @@ def holds_tiers(table: Table, column: Column) -> bool:
         return key(column.name) in ("label", "labels") and len(_TIERS & {v.casefold() for v in values}) > 1
     if any(_ACCUSATION.fullmatch(word) for cell in values for word in words(cell)):
         return False
+    if meanings == {1, 2} and table.select("1", f"WHERE {column.sql} IS NULL LIMIT 1"):
+        return False  # Elliptic's, with its "unknown" left blank
     return None in meanings or (meanings.isdisjoint((-1, 0)) and len(meanings) > 1)
 
 

@@ -53,8 +53,12 @@ def _rows(sheet: Any) -> Iterator[list[Any]]:
 def _choose_sheet(book: Any, part: Part) -> Any:
     if part.sheet is None:
         filled = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible" and any(_rows(sheet))]
-        if len(filled) <= 1:
-            return (filled or book.worksheets)[0]
+        # Beside a table, a sheet with one cell in each row is a note on it.
+        tables = [
+            sheet for sheet in filled if any(sum(c is not None for c in row) > 1 for row in _rows(sheet))
+        ]
+        if len(tables or filled) <= 1:
+            return (tables or filled or book.worksheets)[0]
     elif part.sheet in book.sheetnames:
         return book[part.sheet]
     raise InputError(

@@ -120,9 +120,8 @@ class Workspace:
         except (duckdb.Error, UnicodeDecodeError) as error:
             if any(os.strerror(number) in str(error) for number in scratch.DISK_FULL):
                 raise
-            cause = re.sub(
-                rf'^[\w ]+ Error: |["\']?{re.escape(str(self.folder))}[\w/]*["\']?', "", str(error)
-            )
+            scratch_file = rf"""( in file)? ["']?{re.escape(str(self.folder))}[\w/]*["']?"""
+            cause = re.sub(rf"^[\w ]+ Error: |{scratch_file}", "", str(error))
             cause = "".join(filter(str.isprintable, cause.partition("\n")[0]))[:160]
             raise InputError(f"{label}: cannot be read ({cause}); export it again") from None
 
