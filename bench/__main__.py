@@ -1,4 +1,4 @@
-"""Time ocgnn-scale beside PyG, DGL and PyGOD, on Linux, on the CPU.
+"""Time ocgnn-scale beside PyG, DGL, PyGOD and its own first release, on Linux, on the CPU.
 
     python -m bench --setup             build the peers' environments and the graphs under .peers/
     python -m bench                     every row
@@ -21,9 +21,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from bench import environments, graphs, outcome
-from bench.rows import ROWS, Row
-from bench.turns import Arena
+from bench import environments
+from bench.speed import graphs, outcome
+from bench.speed.rows import ROWS, Row
+from bench.speed.turns import Arena
 from ocgnn_scale.benchmark.machine import describe_host
 
 
@@ -36,6 +37,7 @@ def main() -> None:
     parser.add_argument("--setup", action="store_true", help="prepare what the rows need, and time nothing")
     parser.add_argument("--quick", action="store_true", help="rehearse; the results go under .peers/")
     parser.add_argument("--seconds", type=float, default=0.4, help="of a contender's turn (default: 0.4)")
+    parser.add_argument("--repeats", type=int, default=2, help="of a whole process (default: 2)")
     parser.add_argument("--out", type=Path, help="the results file (default: bench/results/speed.json)")
     options = parser.parse_args()
 
@@ -44,15 +46,17 @@ def main() -> None:
             parser.error(f"no row is named {pattern}; --list names them")
     rows = [row for row in ROWS if any(fnmatch(row.name, pattern) for pattern in options.only)]
     if options.list:
-        print("\n".join(f"{row.name:<20}{row.title}" for row in rows))
+        print("\n".join(f"{row.name:<24}{row.title}" for row in rows))
         return
     for name in environments.CONDA:
         environments.python(name)
-    for graph in {"check", *(row.graph for row in rows if row.graph)}:
-        graphs.store(graph, options.quick)
+    for graph in {"check", "arxiv", *(row.graph for row in rows if row.graph)}:
+        graphs.table_files(options.quick) if graph == "tables" else graphs.store(graph, options.quick)
     if not options.setup:
         path = options.out or (environments.PEERS / "rehearsal.json" if options.quick else outcome.RESULTS)
-        arena = Arena(quick=True, seconds=0.02, rounds=1) if options.quick else Arena(seconds=options.seconds)
+        arena = Arena(seconds=options.seconds, repeats=options.repeats)
+        if options.quick:
+            arena = Arena(quick=True, seconds=0.02, rounds=1, repeats=1)
         with closing(arena):
             _run(rows, arena, path)
 
@@ -69,12 +73,8 @@ def _run(rows: list[Row], arena: Arena, path: Path) -> None:
             arena.close()
             continue
         outcome.merge(path, row.name, row.title, found, run)
-        figures = (
-            f"{figure} ({'' if figure.met else 'MISSES '}{figure.target})" if figure.target else str(figure)
-            for figure in found.figures
-        )
         times = (f"{name} {outcome.duration(seconds)}" for name, seconds in found.seconds.items())
-        print(f"[{time.monotonic() - began:3.0f} s] {row.name}: {'; '.join(figures)}")
+        print(f"[{time.monotonic() - began:3.0f} s] {row.name}: {'; '.join(map(str, found.figures))}")
         print(f"        {' | '.join(times)}", flush=True)
     if failed:
         sys.exit(f"error: these rows failed: {' '.join(failed)}")

@@ -1,10 +1,9 @@
-"""Draw the README's chart, and print the performance page's tables, from the results file.
+"""Draw the README's chart, and write the tables of docs/performance.md, from the results file.
 
-python -m bench.chart [--results FILE] [--out docs/speed.svg]
+python -m bench.chart [--results FILE] [--out docs/speed.svg] [--page docs/performance.md]
 """
 
 import argparse
-import fnmatch
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,13 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure as Drawing
 
-from bench import outcome
 from bench.environments import ROOT
-from bench.outcome import Figure, duration
-from bench.rows import ROWS
+from bench.speed import outcome
+from bench.speed.outcome import Figure, duration
+from bench.speed.processes import RELEASED
+from bench.speed.rows import FLOOR, ROWS
 
-CHARTED = (
-    "step-sage-arxiv", "step-*-products", "deep-sage-products", "shortcuts-products", "sample-products",
-    "fused-products", "score-products", "pygod", "reading",
-)  # fmt: skip
+BEGIN, END = "<!-- written by python -m bench.chart -->", "<!-- end -->"
 _OURS, _BEHIND, _INK, _FAINT = "#1f6fb2", "#c2532f", "#222222", "#666666"
 
 Row = dict[str, Any]
@@ -32,11 +29,11 @@ def ordered_rows(results: dict[str, Any]) -> dict[str, Row]:
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
-    """A bar for each charted row: our speed over that of its fastest peer."""
-    named = ordered_rows(results)
-    rows = [named[name] for pattern in CHARTED for name in fnmatch.filter(named, pattern)]
+    """A bar for each row of equal work: our speed over that of its fastest peer."""
+    found = results["rows"]
+    rows = [found[row.name] for row in ROWS if row.equal_work and row.name in found]
     ratios = [row["figures"][0]["value"] for row in rows]
-    drawing = Drawing(figsize=(9.5, 1.1 + 0.32 * len(rows)), layout="constrained", facecolor="white")
+    drawing = Drawing(figsize=(9.5, 1.1 + 0.26 * len(rows)), layout="constrained", facecolor="white")
     axes = drawing.subplots()
     colors = [_OURS if ratio >= 1 else _BEHIND for ratio in ratios]
     axes.barh([row["title"] for row in rows], ratios, 0.68, color=colors)
@@ -50,41 +47,42 @@ def draw(results: dict[str, Any], path: Path) -> None:
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     machines = sorted({_machine(results["runs"][row["run"]]) for row in rows})
-    drawing.suptitle(f"Speed beside the fastest peer for each task\n{'; '.join(machines)}", size=11)
+    drawing.suptitle(
+        f"Speed beside the fastest peer on equal work; 1x is level\n{'; '.join(machines)}", size=11
+    )
     with matplotlib.rc_context({"svg.hashsalt": "ocgnn-scale"}):  # the same results give the same file
         drawing.savefig(path, metadata={"Date": None}, dpi=150)
 
 
 def tables(results: dict[str, Any]) -> str:
-    """Markdown: the rows with a peer, the rows without, and what they ran on."""
+    """Markdown: the rows with a peer or a release beside them, the rows without, and what they ran on."""
     rows = ordered_rows(results).values()
-    beside = (
-        [row["title"], duration(next(iter(row["seconds"].values()))), _peers(row), *_verdict(_figures(row))]
-        for row in rows
-        if row["peer"]
+    beside = [row for row in rows if row["peer"] or RELEASED in row["seconds"]]
+    compared = (
+        [row["title"], duration(next(iter(row["seconds"].values()))), _result(row), _others(row)]
+        for row in beside
     )
-    alone = (
-        [row["title"], *_verdict([figure])] for row in rows if not row["peer"] for figure in _figures(row)
-    )
-    return "\n\n".join([
-        _table(["Work", "Ours", "Peers, the fastest first", "Result", "Target"], beside),
-        _table(["Work", "Result", "Target"], alone),
+    alone = ([row["title"], _result(row)] for row in rows if row not in beside)
+    parts = [
+        _table(["Work", "Ours", "Result", "The others, the fastest first"], compared),
+        _table(["Work", "Result"], alone),
         "\n".join(dict.fromkeys(_provenance(results["runs"].values()))),
-    ])  # fmt: skip
+    ]
+    return "\n\n".join(parts)
 
 
-def _figures(row: Row) -> list[Figure]:
-    return [Figure(**figure) for figure in row["figures"]]
+def write_tables(results: dict[str, Any], page: Path) -> None:
+    before, rest = page.read_text().split(BEGIN)
+    page.write_text(f"{before}{BEGIN}\n\n{tables(results)}\n\n{END}{rest.split(END)[1]}")
 
 
-def _peers(row: Row) -> str:
-    peers = sorted(list(row["seconds"].items())[1:], key=lambda pair: pair[1])
-    return "; ".join(f"{name} {duration(seconds)}" for name, seconds in peers if name != "gather only")
+def _result(row: Row) -> str:
+    return "; ".join(str(Figure(**figure)) for figure in row["figures"])
 
 
-def _verdict(figures: Sequence[Figure]) -> list[str]:
-    targets = (figure.target + ("" if figure.met else " **missed**") for figure in figures if figure.target)
-    return ["; ".join(map(str, figures)), "; ".join(targets)]
+def _others(row: Row) -> str:
+    others = sorted(list(row["seconds"].items())[1:], key=lambda pair: pair[1])
+    return "; ".join(f"{name} {duration(seconds)}" for name, seconds in others if name != FLOOR)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -106,12 +104,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--results", type=Path, default=outcome.RESULTS)
     parser.add_argument("--out", type=Path, default=ROOT / "docs" / "speed.svg", help="an .svg or a .png")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs" / "performance.md")
     options = parser.parse_args()
     if not options.results.exists():
         parser.error(f"there are no results in {options.results}; run python -m bench first")
     results = outcome.read(options.results)
     draw(results, options.out)
-    print(tables(results))
+    write_tables(results, options.page)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PEERS = ROOT / ".peers"
 
+FIRST_RELEASE = "e227303"
+
 CONDA = {
     "pyg": "python=3.11 pyg-lib=0.4.*=cpu* pytorch=2.7.*=cpu_mkl* pytorch_sparse pytorch_scatter "
-    "pytorch_geometric scikit-learn numba pip",
-    "dgl": "dgl=2.2.1=py* pytorch=*=cpu_mkl* numpy<2 torchdata<0.8 pandas pydantic pyyaml",
+    "pytorch_geometric scikit-learn numba pyarrow pip",
+    "dgl": "dgl=2.2.1=py* pytorch=*=cpu_mkl* numpy<2 torchdata<0.8 pandas pyarrow pydantic pyyaml",
 }
 PIP = {"pyg": "pygod==1.1.0"}  # without dependencies, which conda has installed
 
@@ -38,6 +40,20 @@ def python(name: str) -> Path:
         _install(interpreter, "-m", "pip", "install", "-q", "--no-deps", PIP[name])
     stamp.write_text(recipe)
     return interpreter
+
+
+def first_release() -> Path:
+    """The sources of the first release, from this repository's history. They run on our own interpreter."""
+    folder = PEERS / f"ocgnn-scale-{FIRST_RELEASE}"
+    if not folder.exists():
+        archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, stdout=subprocess.PIPE)
+        if archive.returncode:
+            sys.exit(f"error: commit {FIRST_RELEASE} is needed; fetch the repository's whole history")
+        draft = folder.with_suffix(".part")
+        draft.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["tar", "-x", "-C", draft], input=archive.stdout, check=True)
+        draft.rename(folder)
+    return folder
 
 
 def _install(*command: str | Path) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.outcome import RESULTS
+from bench.speed.outcome import RESULTS
 from bench.watch import COMMAND, Usage, watch
 from ocgnn_scale.benchmark.machine import describe_host
 

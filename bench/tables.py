@@ -57,6 +57,17 @@ def generate(nodes: int, edges: int, seed: int = 0) -> tuple[pa.Table, pa.Table]
     return pa.table(transactions), pa.table(accounts)
 
 
+def files(folder: Path, nodes: int, edges: int, suffix: str = ".csv") -> list[Path]:
+    """The transactions and the accounts, which are generated into the folder unless they are there."""
+    paths = [folder / f"{name}-{nodes}-{edges}{suffix}" for name in ("transactions", "accounts")]
+    if not all(path.exists() for path in paths):
+        folder.mkdir(parents=True, exist_ok=True)
+        write = csv.write_csv if suffix == ".csv" else parquet.write_table
+        for table, path in zip(generate(nodes, edges), paths, strict=True):
+            write(table, path)
+    return paths
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -65,13 +76,7 @@ def main() -> None:
     parser.add_argument("--suffix", choices=[".csv", ".parquet"], default=".csv")
     options = parser.parse_args()
 
-    size = f"{options.nodes}-{options.edges}{options.suffix}"
-    paths = [options.folder / f"{name}-{size}" for name in ("transactions", "accounts")]
-    if not all(path.exists() for path in paths):
-        options.folder.mkdir(parents=True, exist_ok=True)
-        write = csv.write_csv if options.suffix == ".csv" else parquet.write_table
-        for table, path in zip(generate(options.nodes, options.edges), paths, strict=True):
-            write(table, path)
+    paths = files(options.folder, options.nodes, options.edges, options.suffix)
     run = subprocess.run([sys.executable, "-c", MEASURE, *paths], check=True, stdout=subprocess.PIPE)
     print(json.dumps({**json.loads(run.stdout), "file_mib": sum(p.stat().st_size for p in paths) >> 20}))
 

@@ -18,7 +18,6 @@ from bench.environments import ROOT
 COMMAND = (sys.executable, "-m", "ocgnn_scale")
 
 _POLL = 0.02  # seconds
-_POLLS_PER_MAP = 20  # listing the mappings walks the page tables, which would slow the process if done often
 
 
 @dataclass
@@ -28,38 +27,39 @@ class Usage:
     seconds: float = 0
     output: str = ""
     resident: int = 0
+    """All pages in memory, those of a mapped store included."""
     private: int = 0
     """Resident, and backed by no file."""
-    beyond_store: int = 0
-    """Resident, less the pages of the mapped store."""
     disk: int = 0
     """How far the free space under TMPDIR fell, which counts files that have no name."""
 
 
 def watch(
-    *command: object, env: Mapping[str, str] | None = None, store: Path | None = None,
+    *command: object,
+    env: Mapping[str, str] | None = None,
+    cwd: Path = ROOT,
     setup: Callable[[], None] | None = None,
-) -> Usage:  # fmt: skip
+) -> Usage:
     """Run a command to its end. `setup` runs in the new process first, to set its limits."""
     usage, ended, free, began = Usage(), threading.Event(), _free_space(), time.perf_counter()
 
     def poll(folder: Path) -> None:
-        polls = 0
         with suppress(OSError, KeyError):  # it has just ended
             while not ended.wait(_POLL):
-                status, polls = _sizes((folder / "status").read_text()), polls + 1
+                status = _sizes((folder / "status").read_text())
                 usage.resident = max(usage.resident, status["VmHWM"])
                 usage.private = max(usage.private, status["RssAnon"] + status["RssShmem"])
                 usage.disk = max(usage.disk, free - _free_space())
-                if store and polls % _POLLS_PER_MAP == 0:
-                    usage.beyond_store = max(
-                        usage.beyond_store, _beyond((folder / "smaps").read_text(), store)
-                    )
 
     with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=ROOT,
-        env={**os.environ, **(env or {})}, preexec_fn=setup,
-    ) as process:  # fmt: skip
+        list(map(str, command)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        preexec_fn=setup,
+    ) as process:
         poller = threading.Thread(target=poll, args=[Path("/proc", str(process.pid))])
         poller.start()
         usage.output, errors = process.communicate()
@@ -68,17 +68,11 @@ def watch(
     poller.join()
     if process.returncode:
         raise RuntimeError(f"{' '.join(map(str, command))} ended with status {process.returncode}:\n{errors}")
-    usage.beyond_store = max(usage.beyond_store, usage.private)
     return usage
 
 
 def _sizes(text: str) -> dict[str, int]:
     return {name: 1024 * int(size) for name, size in re.findall(r"^(\w+):\s+(\d+) kB", text, re.MULTILINE)}
-
-
-def _beyond(smaps: str, store: Path) -> int:
-    mappings = re.findall(r"^([0-9a-f]+-[0-9a-f]+ .*)\n(?:.*\n)*?Rss:\s+(\d+) kB", smaps, re.MULTILINE)
-    return sum(1024 * int(size) for header, size in mappings if f"{store.resolve()}/" not in header)
 
 
 def _free_space() -> int:

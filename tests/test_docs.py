@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from bench import chart, outcome
+from bench import chart
+from bench.speed import outcome
 from ocgnn_scale.presets import PRESETS
 from ocgnn_scale.settings import Settings
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench import tables
 from bench.environments import PEERS
 from ocgnn_scale.datasets import prepare_dataset
 from ocgnn_scale.graph import Graph, save_store
@@ -33,6 +34,11 @@ def store(name: str, quick: bool) -> Path:
         else:
             prepare_dataset(source, path, data_dir=DATA)
     return path
+
+
+def table_files(quick: bool) -> list[Path]:
+    """An analyst's CSV files: ten million transactions between a million accounts."""
+    return tables.files(DATA, *((2_000, 20_000) if quick else (1_000_000, 10_000_000)))
 
 
 def _hubs(nodes: int, edges: int, features: int) -> Graph:

@@ -1,6 +1,6 @@
 """Time the way from OGB's raw files to a graph that is ready to train on, beside ogb's own reader.
 
-    python -m bench.reading [--size arxiv|products|NODES,EDGES,FEATURES] [--out results.json]
+    python -m bench.speed.reading [--size arxiv|products|NODES,EDGES,FEATURES] [--out results.json]
 
 Both sides end with float32 features, labels and a symmetric CSR adjacency without loops or repeats, and are
 checked to agree. ogb's reader stops at an edge list, so SciPy does the rest; its time alone is reported too.

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch_sparse import SparseTensor
 
-from bench.contenders.blocks import block_task
-from bench.contenders.peer import Csr
-from bench.work import Task, Work
+from bench.speed.contenders.blocks import block_task
+from bench.speed.contenders.peer import Csr
+from bench.speed.work import Task, Work
 
 
 class TorchSparseBlock:
@@ -58,7 +58,7 @@ class TorchBlock(TorchSparseBlock):
 
 
 class BagBlock(TorchSparseBlock):
-    """No part of PyG, but torch's fastest sum of gathered rows on a CPU, and so a rival of the fused op."""
+    """No part of PyG, but torch's fastest sum of gathered rows on a CPU, and so a rival on whole rows."""
 
     def reduce(self, h: Tensor, how: str) -> Tensor:
         sums = torch.nn.functional.embedding_bag(
@@ -95,6 +95,13 @@ class PygLib:
         indptr, indices, x = self.graph
         return self.block(indptr[: rows + 1], indices[: indptr[rows]], len(x))
 
+    def whole_graph(self) -> TorchSparseBlock:
+        return BagBlock(self.graph.indptr, self.graph.indices, len(self.graph.x))
+
+
+def library(form: str, work: Work, graph: Csr) -> PygLib:
+    return PygLib(work, FORMS[form], graph)
+
 
 def task(work: Work, form: str) -> Task:
-    return block_task(work, partial(PygLib, work, FORMS[form]))
+    return block_task(work, partial(library, form))

@@ -1,7 +1,7 @@
 """What every contender is asked to do, in terms that need only NumPy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 EMBEDDING, HEADS, BETA, LEARNING_RATE, WEIGHT_DECAY = 32, 4, 0.1, 1e-3, 5e-4
+
+DEFAULT_DROPOUT = 0.1
 
 CENTER = 0.1
 """Every component of the centre. Where it lies does not change the cost of a step."""
@@ -20,14 +22,24 @@ CHECKED_SEEDS = 64
 @dataclass(frozen=True)
 class Work:
     kind: str
-    """step: sample, both passes and the update. sample: that part alone. score: every node's exact distance.
-    fused: the distance of the neighbours' mean features, for the first `batch` nodes."""
+    """step: sample, both passes and the update, under the paper recipe. sample: that part alone.
+    default step: the same under the default recipe, with its exact first hop, its dropout and two batches.
+    score: every node's exact distance. fused: the distance of the first `batch` nodes' mean neighbour."""
     graph: str
     """A data set's name. A contender is given the path of its store."""
     encoder: str = "sage"
     fanout: tuple[int, ...] = (15, 10)
     hidden: int = 64
     batch: int = 1024
+    extra_columns: int = 0
+    """Stand-ins for the default recipe's columns of structure, which the peers do not compute."""
+
+    def widened(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.concatenate([x, x[:, : self.extra_columns]], 1)
+
+    def one_hop(self) -> "Work":
+        """What is left to sample once the first layer's aggregate is known."""
+        return replace(self, fanout=tuple(self.fanout[:1]))
 
     def weights(self, features: int) -> list[list[NDArray[np.float32]]]:
         """Each layer's initial weights, the same for every contender. Matrices are [inputs, outputs]."""
@@ -43,6 +55,12 @@ class Work:
             }[self.encoder]
             layers.append([(rng.uniform(-1, 1, size) / size[0] ** 0.5).astype(np.float32) for size in shapes])
         return layers
+
+
+def centered(x: NDArray[np.float32]) -> NDArray[np.float32]:
+    """In place."""
+    x -= x.mean(0, dtype=np.float64).astype(np.float32)
+    return x
 
 
 class Task(NamedTuple):

@@ -13,8 +13,8 @@ from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 from torch_geometric.utils import add_self_loops
 
-from bench.contenders.peer import descent, read_store, with_gradients
-from bench.work import CHECKED_SEEDS, Task, Work
+from bench.speed.contenders.peer import descent, distances, read_store, with_gradients
+from bench.speed.work import CHECKED_SEEDS, Task, Work
 
 
 class Layers(nn.Module):
@@ -77,7 +77,7 @@ def task(work: Work, form: str) -> Task:
         return layers(batch.x, batch.edge_index, degree[batch.n_id])[: batch.batch_size]
 
     def outputs() -> list[Tensor]:
-        distances, *gradients = with_gradients(embed(loader(torch.arange(CHECKED_SEEDS))), layers.weights)
-        return [distances, *(part.T if part.ndim == 2 else part[0] for part in gradients)]
+        d, *gradients = with_gradients(embed(loader(torch.arange(CHECKED_SEEDS))), layers.weights)
+        return [d, *(part.T if part.ndim == 2 else part[0] for part in gradients)]
 
-    return Task(lambda: descend(embed(next(batches))), outputs)
+    return Task(lambda: descend(distances(embed(next(batches)))), outputs)

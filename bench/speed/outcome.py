@@ -1,11 +1,16 @@
 """What a row of the benchmark yields, and the file that keeps it."""
 
 import json
+import statistics
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-RESULTS = Path(__file__).parent / "results" / "speed.json"
+RESULTS = Path(__file__).parents[1] / "results" / "speed.json"
+
+Turns = dict[str, list[float]]
+"""For each contender, ours first, the seconds that the work took in each of its turns."""
 
 
 @dataclass(frozen=True)
@@ -13,40 +18,36 @@ class Figure:
     what: str
     value: float
     unit: str
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def target(self) -> str:
-        bounds = {"≥": self.at_least, "≤": self.at_most}
-        return ", ".join(
-            f"{sign} {bound:g}{self.unit}" for sign, bound in bounds.items() if bound is not None
-        )
-
-    @property
-    def met(self) -> bool:
-        return (self.at_least is None or self.value >= self.at_least) and (
-            self.at_most is None or self.value <= self.at_most
-        )
+    spread: Sequence[float] = ()
+    """The least and the greatest value over the turns, where there were several."""
 
     def __str__(self) -> str:
-        return f"{rounded(self.value)}{self.unit} {self.what}"
+        spread = f" ({' to '.join(map(rounded, self.spread))})" if self.spread else ""
+        return f"{rounded(self.value)}{self.unit}{spread} {self.what}"
 
 
 @dataclass
 class Outcome:
     seconds: dict[str, float]
-    """By contender, ours first."""
+    """The median by contender, ours first."""
     figures: list[Figure]
     peer: str | None = None
     """The fastest peer, where the first figure is our speed over its speed."""
     details: dict[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, turns: Turns, peers: Sequence[str] = ()) -> "Outcome":
+        seconds = {name: statistics.median(values) for name, values in turns.items()}
+        peer = min(peers, key=seconds.__getitem__, default=None)
+        figures = [] if peer is None else [ratio("as fast", turns[peer], next(iter(turns.values())))]
+        return cls(seconds, figures, peer, {"turns": turns})
 
-def against_peers(seconds: dict[str, float], peers: list[str], target: float | None) -> Outcome:
-    peer = min(peers, key=seconds.__getitem__)
-    ratio = seconds[peer] / next(iter(seconds.values()))
-    return Outcome(seconds, [Figure("as fast", ratio, "x", at_least=target)], peer)
+
+def ratio(what: str, above: Sequence[float], below: Sequence[float]) -> Figure:
+    """The ratio of two medians, with the range of the ratios of turns that followed each other."""
+    paired = [a / b for a, b in zip(above, below, strict=False)]
+    spread = [min(paired), max(paired)] if len(paired) > 1 else []
+    return Figure(what, statistics.median(above) / statistics.median(below), "x", spread)
 
 
 def rounded(value: float) -> str:

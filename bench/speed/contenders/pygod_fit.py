@@ -1,6 +1,6 @@
 """PyGOD's OCGNN on GraphSAGE, fitted and scored as its documentation shows.
 
-python -m bench.contenders.pygod_fit STORE EPOCHS
+python -m bench.speed.contenders.pygod_fit STORE EPOCHS
 """
 
 import json
@@ -11,16 +11,24 @@ import torch
 from pygod.detector import OCGNN
 from torch_geometric.nn import GraphSAGE
 
-from bench.contenders.pyg_plain import read_data
-from bench.work import BETA, CENTER, LEARNING_RATE, WEIGHT_DECAY, Task, Work
+from bench.speed.contenders.pyg_plain import read_data
+from bench.speed.work import BETA, CENTER, LEARNING_RATE, WEIGHT_DECAY, Task, Work
 
 
 def detector(work: Work, epochs: int) -> OCGNN:
     """Its embedding is always as wide as its hidden layers."""
     return OCGNN(
-        hid_dim=work.hidden, num_layers=len(work.fanout), num_neigh=list(work.fanout), batch_size=work.batch,
-        epoch=epochs, beta=BETA, lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY, backbone=GraphSAGE, bias=False,
-    )  # fmt: skip
+        hid_dim=work.hidden,
+        num_layers=len(work.fanout),
+        num_neigh=list(work.fanout),
+        batch_size=work.batch,
+        epoch=epochs,
+        beta=BETA,
+        lr=LEARNING_RATE,
+        weight_decay=WEIGHT_DECAY,
+        backbone=GraphSAGE,
+        bias=False,
+    )
 
 
 def task(work: Work, form: str) -> Task:

@@ -10,8 +10,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from bench.contenders.peer import Csr, descent, distances, read_store, seed_batches, with_gradients
-from bench.work import CHECKED_SEEDS, Task, Work
+from bench.speed.contenders.first_hop import default_step
+from bench.speed.contenders.peer import Csr, descent, distances, read_store, seed_batches, with_gradients
+from bench.speed.work import CHECKED_SEEDS, Task, Work
 
 
 class Block(Protocol):
@@ -34,6 +35,9 @@ class Library(Protocol):
 
     def first_rows(self, rows: int) -> Block:
         """Whole rows of the graph."""
+
+    def whole_graph(self) -> Block:
+        """All rows, on the product that suits them best."""
 
 
 class Network:
@@ -78,10 +82,12 @@ class Network:
         return block.attend(z.view(len(z), *others[0].shape), z @ source, z[:rows] @ target).flatten(1)
 
 
-def block_task(work: Work, library_for: Callable[[Csr], Library]) -> Task:
+def block_task(work: Work, library_for: Callable[[Work, Csr], Library]) -> Task:
     """GAT runs on a graph with self loops, as is usual: one of its sampled edges may then be the loop."""
+    if work.kind == "default step":
+        return default_step(work, library_for)
     graph = read_store(work.graph)
-    library = library_for(graph.with_loops() if work.encoder == "gat" else graph)
+    library = library_for(work, graph.with_loops() if work.encoder == "gat" else graph)
     network = Network(work, graph)
     if work.kind in ("score", "fused"):
         block = library.first_rows(len(graph.x) if work.kind == "score" else min(work.batch, len(graph.x)))
@@ -103,5 +109,6 @@ def block_task(work: Work, library_for: Callable[[Csr], Library]) -> Task:
 
     descend = descent(network.weights, library.fused_update)
     return Task(
-        lambda: descend(embed(next(batches))), lambda: with_gradients(embed(checked), network.weights)
+        lambda: descend(distances(embed(next(batches)))),
+        lambda: with_gradients(embed(checked), network.weights),
     )

@@ -8,9 +8,9 @@ import dgl
 import torch
 from torch import Tensor
 
-from bench.contenders.blocks import block_task
-from bench.contenders.peer import Csr
-from bench.work import Task, Work
+from bench.speed.contenders.blocks import block_task
+from bench.speed.contenders.peer import Csr
+from bench.speed.work import Task, Work
 
 
 class DglBlock:
@@ -49,10 +49,17 @@ class Dgl:
     def first_rows(self, rows: int) -> DglBlock:
         return DglBlock(dgl.create_block(self._columns(rows), len(self.csr.x), rows))
 
+    def whole_graph(self) -> DglBlock:
+        return self.first_rows(len(self.csr.x))
+
     def _columns(self, rows: int) -> tuple[str, tuple[Tensor, ...]]:
         indptr, indices, _ = self.csr
         return "csc", (indptr[: rows + 1], indices[: indptr[rows]], indices[:0])
 
 
+def library(form: str, work: Work, graph: Csr) -> Dgl:
+    return Dgl(work, graph)
+
+
 def task(work: Work, form: str) -> Task:
-    return block_task(work, partial(Dgl, work))
+    return block_task(work, partial(library, form))

@@ -16,10 +16,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench import environments
-from bench.work import Work
+from bench.speed.outcome import Turns
+from bench.speed.work import Work
 
 TOLERANCE = 1e-3
 """Of ‖theirs - ours‖ / ‖ours‖. Sums in another order differ by 1e-6; another model differs by 0.1 or more."""
+
+KEEPING_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": "4000000000",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+"""glibc then keeps freed memory, in huge pages. Otherwise page faults take much of a peer's time."""
+
+_SLOWER = 3  # a peer that takes this many times as long as the fastest one gets only one turn
 
 
 class Contender(NamedTuple):
@@ -29,29 +39,47 @@ class Contender(NamedTuple):
     checked: bool = True
     """False for one that is not meant to give our exact fp32 results."""
     beside_busy: bool = False
+    stock_allocator: bool = False
+    """A peer otherwise gets `KEEPING_ALLOCATOR`. Ours always runs as it is installed."""
+
+    @property
+    def process(self) -> tuple[str, bool]:
+        return self.environment, self.stock_allocator
+
+    @property
+    def variables(self) -> dict[str, str]:
+        stock = self.stock_allocator or self.environment == "ours"
+        return {"DGLBACKEND": "pytorch", **({} if stock else KEEPING_ALLOCATOR)}
 
 
 CONTENDERS = {
     "ours": Contender("ours", "ours"),
     "ours, shortcuts": Contender("ours", "ours", "shortcuts", checked=False),
     "ours, beside a busy process": Contender("ours", "ours", beside_busy=True),
-    "gather only": Contender("ours", "ours", "gather", checked=False),
+    "gathers alone": Contender("ours", "ours", "gather", checked=False),
     "PyG, torch-sparse": Contender("pyg", "pyg_trimmed", "torch-sparse"),
     "PyG, torch CSR": Contender("pyg", "pyg_trimmed", "csr"),
     "torch embedding_bag": Contender("pyg", "pyg_trimmed", "bag"),
     "plain PyG": Contender("pyg", "pyg_plain"),
     "PyGOD": Contender("pyg", "pygod_fit"),
     "DGL": Contender("dgl", "dgl_blocks"),
+    "PyG, stock allocator": Contender("pyg", "pyg_trimmed", "torch-sparse", stock_allocator=True),
+    "DGL, stock allocator": Contender("dgl", "dgl_blocks", stock_allocator=True),
 }
 
 
 class Arena:
     """A process for each environment. One that waits is suspended, since idle OpenMP threads spin."""
 
-    def __init__(self, *, quick: bool = False, seconds: float = 0.4, rounds: int = 3) -> None:
-        """Each contender gets `rounds` turns of `seconds`. `quick` asks for the tiny graphs."""
-        self.quick, self.seconds, self.rounds = quick, seconds, rounds
-        self._workers: dict[str, subprocess.Popen[str]] = {}
+    def __init__(
+        self, *, quick: bool = False, seconds: float = 0.4, rounds: int = 3, repeats: int = 2
+    ) -> None:
+        """Each contender gets `rounds` turns of `seconds`, and a whole process runs `repeats` times.
+
+        `quick` asks for the tiny graphs.
+        """
+        self.quick, self.seconds, self.rounds, self.repeats = quick, seconds, rounds, repeats
+        self._workers: dict[tuple[str, bool], subprocess.Popen[str]] = {}
         self.versions: dict[str, dict[str, str]] = {}
 
     def check(self, names: Sequence[str], work: Work) -> float:
@@ -70,25 +98,21 @@ class Arena:
                 raise RuntimeError(f"{name} differs from ours by {gap:.2g} on {work}")
         return max(differences.values())
 
-    def race(self, names: Sequence[str], work: Work) -> dict[str, list[float]]:
-        """Seconds of every run of each contender, after a turn to warm up.
-
-        A contender whose runs are so long that it has had twice its share of the time sits out.
-        """
-        seconds, rounds = self.seconds, self.rounds
-        times: dict[str, list[float]] = {name: [] for name in names}
+    def race(self, names: Sequence[str], work: Work, by_mean: bool = False) -> Turns:
+        """The median seconds of a run in each contender's turns, after a turn to warm up."""
+        turns: Turns = {name: [] for name in names}
         for name in names:
             self._open(name, work)
-            self._ask(name, "time", name=name, seconds=seconds / 2)
-        for _ in range(rounds):
-            for name in names:
-                if sum(times[name]) < 2 * rounds * seconds:
-                    with _busy_process() if CONTENDERS[name].beside_busy else nullcontext():
-                        times[name] += self._ask(name, "time", name=name, seconds=seconds)
-        for environment, name in {CONTENDERS[name].environment: name for name in names}.items():
-            self.versions[environment] = self._ask(name, "versions")
+            self._ask(name, "time", name=name, seconds=self.seconds / 2)
+        for _ in range(self.rounds):
+            for name in _still_racing(turns):
+                with _busy_process() if CONTENDERS[name].beside_busy else nullcontext():
+                    runs = self._ask(name, "time", name=name, seconds=self.seconds)
+                turns[name].append(statistics.fmean(runs) if by_mean else statistics.median(runs))
+        for (environment, _), name in {CONTENDERS[name].process: name for name in names}.items():
+            self.versions.setdefault(environment, {}).update(self._ask(name, "versions"))
             self._ask(name, "clear")
-        return times
+        return turns
 
     def close(self) -> None:
         """End the processes. Any later request starts new ones."""
@@ -101,15 +125,18 @@ class Arena:
         self._ask(name, "open", name=name, module=contender.module, form=contender.form, work=asdict(work))
 
     def _ask(self, contender: str, method: str, **arguments: Any) -> Any:
-        environment = CONTENDERS[contender].environment
-        if environment not in self._workers:
-            self._workers[environment] = subprocess.Popen(
-                [environments.python(environment), "-W", "ignore", "-m", "bench.worker"],
-                stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=environments.ROOT,
-                env=os.environ | {"DGLBACKEND": "pytorch"},
+        runner = CONTENDERS[contender]
+        if runner.process not in self._workers:
+            self._workers[runner.process] = subprocess.Popen(
+                [environments.python(runner.environment), "-W", "ignore", "-m", "bench.speed.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                cwd=environments.ROOT,
+                env=os.environ | runner.variables,
                 process_group=0,  # so that the system ends a suspended worker if this process is killed
-            )  # fmt: skip
-        worker = self._workers[environment]
+            )
+        worker = self._workers[runner.process]
         assert worker.stdin and worker.stdout
         worker.send_signal(signal.SIGCONT)
         print(json.dumps([method, arguments]), file=worker.stdin, flush=True)
@@ -127,8 +154,11 @@ def difference(theirs: Sequence[Any], ours: Sequence[Any]) -> float:
     return float(np.nan_to_num(np.max(gaps), nan=np.inf, posinf=np.inf))
 
 
-def summary(times: Sequence[float]) -> dict[str, float]:
-    return {"median": statistics.median(times), "mean": statistics.fmean(times), "runs": len(times)}
+def _still_racing(turns: Turns) -> list[str]:
+    peers = {
+        name: min(times) for name, times in turns.items() if times and CONTENDERS[name].environment != "ours"
+    }
+    return [name for name in turns if name not in peers or peers[name] < _SLOWER * min(peers.values())]
 
 
 @contextmanager

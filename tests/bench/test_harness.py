@@ -6,10 +6,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from bench import environments, outcome, scale, turns
-from bench.outcome import Figure, Outcome, against_peers
+from bench import environments, scale
+from bench.speed import outcome, turns
+from bench.speed.outcome import Figure, Outcome
+from bench.speed.work import Work
 from bench.watch import watch
-from bench.work import Work
 from ocgnn_scale.datasets import prepare_dataset
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
@@ -40,8 +41,15 @@ def test_nan_another_shape_and_a_small_slip_all_fail_the_check(theirs):
 
 
 def test_a_ratio_is_against_the_fastest_peer():
-    found = against_peers({"ours": 2, "gather only": 1, "slow": 20, "fast": 6}, ["slow", "fast"], 4)
-    assert (found.peer, found.figures[0].value, found.figures[0].met) == ("fast", 3, False)
+    times = {"ours": [2, 1, 3], "gathers alone": [1, 1, 1], "slow": [20], "fast": [6, 5, 6]}
+    found = Outcome.of(times, ["slow", "fast"])
+    assert (found.peer, str(found.figures[0])) == ("fast", "3x (2 to 5) as fast")
+
+
+def test_only_the_peers_get_the_allocator_that_keeps_its_memory():
+    kept = {name for name, runner in turns.CONTENDERS.items() if "MALLOC_TRIM_THRESHOLD_" in runner.variables}
+    assert {"DGL", "plain PyG", "torch embedding_bag"} <= kept
+    assert not {"ours", "gathers alone", "DGL, stock allocator"} & kept
 
 
 def test_a_run_replaces_its_own_rows_and_keeps_the_others_with_their_run(tmp_path):
@@ -56,28 +64,36 @@ def test_a_run_replaces_its_own_rows_and_keeps_the_others_with_their_run(tmp_pat
     assert results["runs"].keys() == {"second", "third"}
 
 
-def test_the_chart_and_the_tables_show_the_results_and_own_up_to_a_miss(tmp_path):
+def test_the_chart_shows_equal_work_even_where_we_are_behind_and_the_page_shows_every_row(tmp_path):
     pytest.importorskip("matplotlib")
     from bench import chart
 
-    path, ratio = tmp_path / "speed.json", against_peers({"ours": 0.002, "DGL": 0.007}, ["DGL"], 6)
-    outcome.merge(path, "step-sage-products", "A step", ratio, run_at("today"))
-    outcome.merge(path, "busy", "Busy", Outcome({}, [Figure("as long", 2, "x", at_most=3)]), run_at("today"))
+    path, page = tmp_path / "speed.json", tmp_path / "page.md"
+    for name, theirs in [("score-arxiv", 0.001), ("shortcuts-arxiv", 0.019)]:
+        outcome.merge(
+            path, name, name, Outcome.of({"ours": [0.002], "DGL": [theirs]}, ["DGL"]), run_at("today")
+        )
+    outcome.merge(path, "busy", "Busy", Outcome({}, [Figure("as long", 2, "x")]), run_at("today"))
     chart.draw(outcome.read(path), tmp_path / "speed.svg")
-    assert "3.5x" in (tmp_path / "speed.svg").read_text()
-    text = chart.tables(outcome.read(path))
-    assert "| A step | 2 ms | DGL 7 ms | 3.5x as fast | ≥ 6x **missed** |" in text
-    assert "| Busy | 2x as long | ≤ 3x |" in text
+    drawing = (tmp_path / "speed.svg").read_text()
+    assert "0.5x" in drawing
+    assert "9.5x" not in drawing
+    page.write_text(f"Before {chart.BEGIN} outdated {chart.END} after")
+    chart.write_tables(outcome.read(path), page)
+    text = page.read_text()
+    assert "| shortcuts-arxiv | 2 ms | 9.5x as fast | DGL 19 ms |" in text
+    assert "| Busy | 2x as long |" in text
+    assert (text[:6], text[-5:], "outdated" in text) == ("Before", "after", False)
 
 
-def test_memory_is_told_apart_into_private_and_the_mapped_store(tmp_path):
+def test_peak_memory_counts_a_mapped_store_and_private_memory_does_not(tmp_path):
     (tmp_path / "x").write_bytes(b"1" * (100 * MIB))
     program = (
         f"import mmap, time; file = open({str(tmp_path / 'x')!r}, 'rb'); own = b'1' * {50 * MIB};"
         "pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); pages.find(b'0'); time.sleep(1.5)"
     )
-    usage = watch(sys.executable, "-c", program, store=tmp_path)
-    assert 50 * MIB < usage.private < usage.beyond_store < 100 * MIB < 150 * MIB < usage.resident
+    usage = watch(sys.executable, "-c", program)
+    assert 50 * MIB < usage.private < 100 * MIB < 150 * MIB < usage.resident
 
 
 def test_a_command_that_fails_is_no_result():

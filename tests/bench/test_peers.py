@@ -4,10 +4,11 @@ from importlib import import_module
 
 import pytest
 
-from bench.contenders import ours
-from bench.turns import CONTENDERS, TOLERANCE, difference
-from bench.work import EMBEDDING, Work
+from bench.speed.contenders import ours
+from bench.speed.turns import CONTENDERS, TOLERANCE, difference
+from bench.speed.work import EMBEDDING, Work
 from ocgnn_scale.datasets import prepare_dataset
+from ocgnn_scale.features.structure import STRUCTURE
 
 pytest.importorskip("pyg_lib")
 pytest.importorskip("torch_sparse")
@@ -22,7 +23,7 @@ def store(tmp_path_factory):
 
 def gap(name, work):
     _, module, form, *_ = CONTENDERS[name]
-    tasks = import_module(f"bench.contenders.{module}").task(work, form), ours.task(work, "")
+    tasks = import_module(f"bench.speed.contenders.{module}").task(work, form), ours.task(work, "")
     found = difference(*([part.detach().numpy() for part in task.outputs()] for task in tasks))
     tasks[0].run()
     return found
@@ -38,6 +39,11 @@ def test_a_peers_step_has_our_distances_and_gradients(store, name, encoder):
 @pytest.mark.parametrize("name", ["PyG, torch-sparse", "torch embedding_bag"])
 def test_a_peers_other_work_has_our_results(store, name, kind):
     assert gap(name, Work(kind, store, fanout=(-1, -1))) < TOLERANCE
+
+
+def test_a_peers_default_step_has_our_distances_and_gradients(store):
+    work = Work("default step", store, fanout=(-1, -1), batch=32, extra_columns=len(STRUCTURE))
+    assert gap("PyG, torch-sparse", work) < TOLERANCE
 
 
 def test_pygod_scores_as_we_do_given_our_weights(store):

@@ -1,5 +1,6 @@
 """A contender's process. It reads one JSON request a line, and answers each with a line."""
 
+import ctypes
 import gc
 import json
 import os
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.work import Task, Work
+from bench.speed.work import Task, Work
 
 LIBRARIES = ("torch", "numba", "torch_geometric", "pyg_lib", "torch_sparse", "torch_scatter", "dgl")
 
@@ -20,7 +21,7 @@ class Worker:
         self.tasks: dict[str, Task] = {}
 
     def open(self, name: str, module: str, form: str, work: dict[str, Any]) -> None:
-        self.tasks[name] = import_module(f"bench.contenders.{module}").task(Work(**work), form)
+        self.tasks[name] = import_module(f"bench.speed.contenders.{module}").task(Work(**work), form)
 
     def outputs(self, name: str, path: str) -> None:
         np.savez(path, *(tensor.detach().numpy() for tensor in self.tasks[name].outputs()))
@@ -36,6 +37,7 @@ class Worker:
     def clear(self) -> None:
         self.tasks.clear()
         gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # an allocator that keeps its memory would hold every row's peak
 
     def versions(self) -> dict[str, str]:
         return {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}

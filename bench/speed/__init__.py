@@ -1,0 +1,1 @@
+"""Speed beside the peers. rows.py lists what is timed, and contenders/ how each library does it."""
