@@ -9,6 +9,7 @@ from ocgnn_scale.kernels.backends import BackendError, resolve_backend, use_back
 from ocgnn_scale.kernels.buckets import histogram, running_quantile
 from ocgnn_scale.kernels.neighbors import Neighbors
 from ocgnn_scale.kernels.sampling import dropout, random_key, relabel, sample_neighbors
+from ocgnn_scale.kernels.trees import average_trees, check_trees
 from ocgnn_scale.kernels.triangles import HUB_DEGREE, shared_neighbors
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "aggregate",
     "aggregate_distance",
     "attend",
+    "average_trees",
+    "check_trees",
     "dropout",
     "histogram",
     "random_key",

@@ -20,6 +20,7 @@ OPS = (
     "histogram",
     "running_quantile",
     "shared_neighbors",
+    "average_trees",
 )
 
 TOLERANCE = 2e-3
@@ -100,6 +101,11 @@ def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Argument
         yield old.double(), new, 0.9, 100.0
     elif op == "shared_neighbors":
         yield graph, graph.select(nodes), graph.count < 9, 6
+    elif op == "average_trees":
+        x, thresholds, leaves = (
+            random_values(*shape, seed=1).detach() for shape in ((70, 4), (3, 7), (3, 8))
+        )
+        yield x, (torch.arange(21, dtype=torch.int32) % 4).view(3, 7), thresholds, leaves
     elif op == "attend":
         for rows in (sampled, graph):
             yield random_values(40, 12, seed=1), rows, *(random_values(2, 6, seed=seed) for seed in (2, 3))

@@ -188,3 +188,11 @@ def _own_rows(x: Tensor, neighbors: Neighbors) -> Tensor:
 def _widened(x: Tensor) -> Tensor:
     """Half-precision rows that take a gradient, as fp32: the gradient too must be summed in fp32."""
     return x.to(torch.promote_types(x.dtype, torch.float32)) if x.requires_grad else x
+
+
+def average_trees(x: Tensor, columns: Tensor, thresholds: Tensor, leaves: Tensor) -> Tensor:
+    places = torch.zeros(len(leaves), len(x), dtype=torch.int64, device=x.device)
+    for _ in range(leaves.shape[1].bit_length() - 1):
+        values = x.T.gather(0, columns.gather(1, places).long())
+        places = 2 * places + 1 + (values > thresholds.gather(1, places))
+    return leaves.gather(1, places - columns.shape[1]).mean(0)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ocgnn_scale.errors import InputError as InputError
     from ocgnn_scale.errors import TrainingError as TrainingError
     from ocgnn_scale.estimator import OCGNN as OCGNN
+    from ocgnn_scale.evaluation.comparison import evaluate as evaluate
     from ocgnn_scale.gnn.quantile import StreamingQuantile as StreamingQuantile
     from ocgnn_scale.gnn.sampling import NeighborLoader as NeighborLoader
     from ocgnn_scale.graph import Graph as Graph
@@ -21,6 +22,7 @@ _HOMES = {
     "NeighborLoader": "gnn.sampling",
     "StreamingQuantile": "gnn.quantile",
     "TrainingError": "errors",
+    "evaluate": "evaluation.comparison",
     "load_dataset": "datasets",
     "load_tables": "datasets",
 }

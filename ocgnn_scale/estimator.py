@@ -1,6 +1,7 @@
 """The detector, in the manner of PyOD and scikit-learn."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ocgnn_scale.datasets import as_graph
+from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
 from ocgnn_scale.decision.explanation import Explanation, Names
 from ocgnn_scale.decision.heads import Columns
@@ -59,6 +61,7 @@ class OCGNN(Settings):
 
     After `fit`, `decision_scores_` and `labels_` hold the training graph's scores and flags, `threshold_` is
     the score above which a node is flagged, and `history_` has the loss and squared radius at each step.
+    `test_scores_` are those of the nodes `protocol_.test`, out of fold where their labels were trained on.
     """
 
     loss: Loss | None = None
@@ -70,32 +73,37 @@ class OCGNN(Settings):
         normals: Any = None,
         anomalies: Any = None,
         *,
+        dismissed: Any = None,
+        label_use: str | None = None,
         protocol: Protocol | None = None,
         callback: EpochCallback | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         ranks: Ranks = SOLO,
     ) -> Self:
-        """Train on the nodes known to be normal; without any, all nodes are taken as mostly normal.
+        """Train on what is known: normal nodes, confirmed cases (`anomalies`) and `dismissed` alerts.
 
-        A one-class model never reads the graph's labels, unless through a `protocol` from `choose_protocol`.
+        Without normals, all nodes are taken as mostly normal. A one-class model reads the graph's labels only
+        if `label_use` is "train" or "evaluate", or through a `protocol` from `choose_protocol`.
         `callback` gets a dict of metrics after each epoch. It may use the detector, which then holds the
         model as it stands, and it stops the training by raising `StopIteration`.
         Training is saved to the file `checkpoint` as it goes, and goes on from there if the file exists.
         """
         graph = as_graph(graph, directed=self.directed)
+        lists, notes = locate_lists(
+            graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
+        )
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
         if protocol is None:
-            normals, anomalies = (
-                None if part is None else graph.locate(part) for part in (normals, anomalies)
-            )
             protocol = choose_protocol(
                 graph,
                 self.objective,
-                normals=normals,
-                anomalies=anomalies,
-                reveal_labels=False,
+                **lists,
+                label_use=label_use or "evaluate",
+                reveal_labels=label_use is not None,
                 seed=self.seed,
             )
-        elif normals is not None or anomalies is not None:
+        elif lists or label_use is not None:
             raise InputError("a protocol already says who is normal; give it or the nodes, not both")
         module = self.encoder if isinstance(self.encoder, nn.Module) else None
         model = new_model(self, graph, protocol.roles, module, self.loss)
@@ -111,6 +119,7 @@ class OCGNN(Settings):
 
         found = training.run(on_epoch if callback else None)
         self.model_, self.history_ = found.model, found.history
+        self.protocol_, self.test_scores_ = protocol, found.tested["score"]
         self.decision_scores_, self.labels_ = found.columns["score"], _labels(found.columns)
         return self
 

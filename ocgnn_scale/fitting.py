@@ -46,6 +46,7 @@ class Fit:
     model: Model
     run: Executor  # on the whole graph
     columns: Columns
+    tested: Columns  # the same at the test nodes, out of fold where those were trained on
     history: History
     resumed_from_step: int
     seeds: int  # trained on in this process's lifetime, by all ranks
@@ -58,11 +59,16 @@ def new_model(
     if settings.directed and not graph.directed:
         raise InputError("directed is set, but the graph was built without directions; build it with them")
     settings = replace(settings.filled({}), directed=graph.directed)
-    if len(roles.anomalies) and preset_name(settings) != "default":
-        raise InputError("known anomalies are used only by the default one-class recipe")
+    if (len(roles.anomalies) or len(roles.dismissed)) and preset_name(settings) != "default":
+        raise InputError("known anomalies and dismissed alerts are used only by the default one-class recipe")
     if loss is not None and settings.objective != "one-class":
         raise InputError(f"a loss of your own is for the one-class objective, not for {settings.objective}")
-    signature = replace(Signature.of(graph, settings), classes=np.unique(roles.classes).tolist())
+    signature = replace(
+        Signature.of(graph, settings),
+        classes=np.unique(roles.classes).tolist(),
+        supervised=roles.normals is not None or len(roles.anomalies) > 0,
+        has_cases=len(roles.anomalies) > 0,
+    )
     return PRESETS[preset_name(settings)](
         Specification(preset_name(settings), settings, signature, module, loss)
     )
@@ -82,7 +88,9 @@ class Training:
         ranks: Ranks = SOLO,
         checkpoint: Path | None = None,
     ) -> None:
-        self.graph, self.ranks, settings = graph, ranks, model.settings
+        self.graph, self.protocol, self.ranks, settings = graph, protocol, ranks, model.settings
+        if protocol.out_of_fold and not model.head.detectors:
+            raise InputError("only the default recipe can train on every label; set --label-use to evaluate")
         self.held_out: Nodes | None = None
         if protocol.roles.normals is not None:
             self.held_out = protocol.roles.hold_out(settings.seed)[1]
@@ -112,7 +120,11 @@ class Training:
         with clock.phase("score"):
             run = self._finish(self.model, self.executor)
             columns = self.model.results(run[self.model.head.name])
-        return Fit(self.model, run, columns, self.history, resumed_from_step, seeds)
+            if self.protocol.out_of_fold:
+                tested = self.model.results(self.model.head.out_of_fold(run, self.protocol.test))
+            else:
+                tested = {name: column[self.protocol.test] for name, column in columns.items()}
+        return Fit(self.model, run, columns, tested, self.history, resumed_from_step, seeds)
 
     def snapshot(self) -> Model:
         """The model that stopping now would give. It is a copy, and no other rank need take part."""

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 from ocgnn_scale.decision import splits
 from ocgnn_scale.decision.calibration import Calibrator, FixedThreshold
-from ocgnn_scale.decision.heads import MostLikelyClass, OutsideSphere, UnlikeNeighbors, WeightedSum
+from ocgnn_scale.decision.heads import MostLikelyClass, OutsideSphere, UnlikeNeighbors
+from ocgnn_scale.decision.weighted_sum import WeightedSum
 from ocgnn_scale.detectors.affinity import Affinity
 from ocgnn_scale.detectors.density import StructureDensity
 from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.detectors.extremes import ExtremeValues
+from ocgnn_scale.detectors.forest import Forest
 from ocgnn_scale.detectors.hypersphere import Hypersphere
 from ocgnn_scale.detectors.mahalanobis import Mahalanobis
 from ocgnn_scale.detectors.novelty import Novelty
@@ -18,6 +20,7 @@ from ocgnn_scale.engine import Operator
 from ocgnn_scale.engine.split import SAMPLE
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.projection import PrincipalComponents, Residual
+from ocgnn_scale.features.ranks import WithRanks
 from ocgnn_scale.features.scaling import Concatenate, RobustScale, Scale, Unscaled
 from ocgnn_scale.features.structure import STRUCTURE, DegreeFeatures, ScaledStructure, ScaledTotals
 from ocgnn_scale.gnn.networks.classify import Classifier
@@ -40,20 +43,21 @@ def default(spec: Specification) -> Model:
         ScaledStructure(estimate=graph.num_nodes > SAMPLE),
         totals,
         Concatenate("x", "reduced", "structure_columns", compress=True, dtype=spec.dtype),
+        *([WithRanks("ranked", "x", spec.dtype)] if graph.has_cases else []),
     ]
+    width, source = projection.width + len(STRUCTURE), features[-1].name
     detectors = [
-        Hypersphere(spec.encoder(projection.width + len(STRUCTURE)), settings, spec.loss),
+        Hypersphere(spec.encoder(width), settings, spec.loss, source=source, cross_fit=graph.supervised),
         LinearDiscriminant(),
+        *([Forest("x", width)] if graph.supervised else []),
         Mahalanobis(),
         Affinity(),
         StructureDensity(),
         Novelty(),
         ExtremeValues(scaled, totals),
     ]
-    calibrator = Calibrator(settings.false_alarm_rate)
-    return Model(
-        spec, [*features, *detectors], WeightedSum(detectors), calibrator, splits.normals_and_unlabelled
-    )
+    head, calibrator = WeightedSum(detectors, graph.supervised), Calibrator(settings.false_alarm_rate)
+    return Model(spec, [*features, *detectors], head, calibrator, splits.positives_and_negatives)
 
 
 def paper(spec: Specification) -> Model:

@@ -59,6 +59,7 @@ FANOUT = Values(
     _hops,
 )
 SHARE = _real("between 0 and 1", lambda value: 0 < value < 1)
+COUNT = _whole(1)
 _SWITCH = Values(bool, "true or false", lambda value: isinstance(value, bool), bool)
 _DEVICE = Values(str, "auto, cpu, cuda or cuda:N", lambda value: _is_device(str(value)), str)
 

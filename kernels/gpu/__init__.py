@@ -10,12 +10,13 @@ from ocgnn_scale.kernels.gpu.counting import histogram, relabel
 from ocgnn_scale.kernels.gpu.distance import aggregate_distance
 from ocgnn_scale.kernels.gpu.sampling import dropout, sample_neighbors
 from ocgnn_scale.kernels.gpu.triangles import shared_neighbors
-from ocgnn_scale.kernels.reference import running_quantile  # its shapes are static as it is
+from ocgnn_scale.kernels.reference import average_trees, running_quantile  # their shapes are static as it is
 
 __all__ = [
     "aggregate",
     "aggregate_distance",
     "attend",
+    "average_trees",
     "dropout",
     "histogram",
     "relabel",

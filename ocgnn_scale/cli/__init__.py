@@ -8,6 +8,7 @@ import typer
 from ocgnn_scale import progress
 from ocgnn_scale.cli.bench import bench
 from ocgnn_scale.cli.doctor import doctor
+from ocgnn_scale.cli.evaluate import evaluate
 from ocgnn_scale.cli.explain import explain
 from ocgnn_scale.cli.flags import StrictCommand
 from ocgnn_scale.cli.prepare import prepare
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, score, embed, explain, prepare, bench, doctor):
+for command in (train, score, embed, explain, evaluate, prepare, bench, doctor):
     app.command(cls=StrictCommand)(command)
 
 

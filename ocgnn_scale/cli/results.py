@@ -29,12 +29,14 @@ def write_results(
     graph = found.run.graph
     metrics = quality | {
         "rule": protocol.rule,
+        "known": protocol.roles.counts(),
+        "out_of_fold": protocol.out_of_fold,
         "nodes": graph.num_nodes,
         "edges": graph.num_edges,
         "test_nodes": len(protocol.test),
         "flagged": int(found.columns["flagged"].sum()),
         "threshold": found.model.calibrator.threshold(),
-        "notes": found.model.notes,
+        "notes": [*protocol.describe(), *found.model.notes],
         "steps": found.history.steps,
         "loss": found.history.loss[-1],
         "sampled_edges": found.history.sampled_edges,
@@ -51,10 +53,10 @@ def write_results(
 
 def _quality(found: Fit, protocol: Protocol) -> dict[str, Any]:
     """The only place where the labels kept for evaluation are read."""
-    score, flagged = (found.columns[name][protocol.test] for name in ("score", "flagged"))
-    if "class" not in found.columns:
-        return ranking_metrics(score, protocol.truth) | flag_metrics(flagged, protocol.truth)
-    right = found.columns["class"][protocol.test] == protocol.truth
+    tested, truth = found.tested, protocol.truth
+    if "class" not in tested:
+        return ranking_metrics(tested["score"], truth) | flag_metrics(tested["flagged"], truth)
+    right = tested["class"] == truth
     return {"auroc": None, "average_precision": None, "accuracy": float(right.mean()) if len(right) else None}
 
 
@@ -79,12 +81,13 @@ def _findings(title: str, found: Fit, protocol: Protocol, quality: dict[str, Any
         normals=protocol.roles.normals,
         suspects=_suspects(found, top.tolist()),
         history=curves,  # type: ignore[arg-type]
-        test_nodes=protocol.test if evaluated else None,
+        test_flagged=found.tested["flagged"],
+        test_scores=found.tested["score"] if evaluated else None,
         test_labels=protocol.truth if evaluated else None,
         metrics={name: quality[name] for name in ("auroc", "average_precision") if evaluated},
         map_nodes=map_nodes,
         embeddings=model.network.sampled_embeddings(found.run, map_nodes).numpy(),
-        notes=[f"{protocol.rule[0].upper()}{protocol.rule[1:]}.", *model.notes],
+        notes=[*protocol.describe(), *model.notes],
         settings=model.settings.values(),
     )
 

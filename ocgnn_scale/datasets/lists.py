@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ocgnn_scale.datasets.protocol import Nodes
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.nodes import as_numpy
@@ -11,7 +10,7 @@ from ocgnn_scale.graph.nodes import as_numpy
 
 def locate_lists(
     graph: Graph, lists: Mapping[str, Any], origins: Mapping[str, object] | None = None
-) -> tuple[dict[str, Nodes], tuple[str, ...]]:
+) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The positions in each list that is not None, and a sentence on each list that has ids of no node.
 
     A list of which more than half is missing was made for another graph, or is spelled in another way, and

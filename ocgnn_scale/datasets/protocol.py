@@ -18,6 +18,7 @@ LABEL_USES = ("train", "evaluate")
 
 _REVEALED, _HELD_OUT = 0.15, 0.2
 _TRAIN, _VALIDATION = 0.6, 0.15
+_MOST_OUT_OF_FOLD = 100_000  # nodes that are scored a second time, for the metrics
 _MOSTLY_NORMAL = "no node is known to be normal, so most are taken to be"
 
 
@@ -252,6 +253,8 @@ def _with_verdicts(graph: Graph, protocol: Protocol, anomalies: Nodes, dismissed
     roles = replace(roles, dismissed=np.setdiff1d(dismissed, roles.known))
     if protocol.out_of_fold:
         test = np.setdiff1d(roles.known, roles.dismissed)
+        if len(test) > _MOST_OUT_OF_FOLD:
+            test = np.sort(_random(0, 2).choice(test, _MOST_OUT_OF_FOLD, replace=False))
         return replace(protocol, roles=roles, test=test, truth=np.isin(test, anomalies))
     kept = ~np.isin(protocol.test, np.union1d(anomalies, dismissed))
     return replace(protocol, roles=roles, test=protocol.test[kept], truth=protocol.truth[kept])

@@ -1,10 +1,11 @@
 """What the head and the explanations need of a base detector."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
 
-from ocgnn_scale.engine import Chunk, Executor, Operator, Split
+from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator, Split
 
 
 class Drivers(NamedTuple):
@@ -29,6 +30,8 @@ class Detector(Operator):
     """Where the tail of its scale turns from logarithmic to linear; see `TailScale`."""
     weighted = True
     """If not, its value is added to the score as it is."""
+    costly = False
+    """Whether its pass over a large graph is skipped where the other detectors do as well without it."""
 
     def prior_weight(self, split: Split) -> float:
         return self.prior
@@ -37,14 +40,25 @@ class Detector(Operator):
         """The column's values as the head takes them."""
         return values
 
-    def reference_values(self, run: Executor) -> Tensor:
-        """Its values at `split.compared`, on the host. Those at the reference nodes set its scale."""
-        return self.on_scale(run.rows(self.name, run.split.compared))
+    def held_out_values(self, run: Executor, nodes: Nodes) -> Tensor:
+        """Its values at some nodes, on the host, each as if the fit had not seen that node.
 
-    def out_of_fold_values(self, reference_values: Tensor) -> Tensor:
-        """The same from fits that left each node out. They set its weight."""
-        return reference_values
+        They set its scale and its weight, and give the metrics where every label is trained on.
+        """
+        return self.on_scale(run.rows(self.name, nodes))
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         """For a chunk of one node, whose `neighbors` are given by position. All is on the host."""
         return Drivers(own=self.forward(chunk))
+
+
+class LearnedDetector(Detector):
+    """A detector that learns to tell the positive groups of the split from the negative ones."""
+
+    reason = "It resembles the confirmed cases or the unlabelled nodes more than the known normals"
+    prior_per_case = 0.5
+    # Its value says how much a node resembles the positives, and never that the node is a blatant outlier.
+    knee = math.inf
+
+    def prior_weight(self, split: Split) -> float:
+        return self.prior + self.prior_per_case * split.supervision

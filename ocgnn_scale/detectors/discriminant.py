@@ -1,54 +1,46 @@
-"""Linear discriminant analysis (LDA) of the unlabelled nodes against the known normals."""
+"""Linear discriminant analysis (LDA) of the positive groups against the negative ones."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ocgnn_scale.detectors.detector import Detector, Drivers
+from ocgnn_scale.detectors.detector import Drivers, LearnedDetector
 from ocgnn_scale.engine import Chunk, Executor, Nodes
-from ocgnn_scale.features.neighbors import FirstHop
+from ocgnn_scale.features.neighbors import TwoHops
 
 _RIDGE = 0.05
 
 
-class LinearDiscriminant(Detector):
+class LinearDiscriminant(LearnedDetector):
     """Fisher's discriminant on [x, Ax, A²x], where A takes the mean over the neighbours.
 
     It is evaluated as x·w₀ + A(x·w₁ + A(x·w₂)), so that only single numbers travel along the edges.
     """
 
     name, prior = "contrast", 0.2
-    reason = "It resembles the confirmed cases or the unlabelled nodes more than the known normals"
     weight: Tensor  # [width, 3] for 0, 1 and 2 hops
     origin: Tensor  # [width, 3] the normals' mean
 
     def __init__(self, source: str = "x") -> None:
         super().__init__()
-        self.first_hop = FirstHop(source)
+        self.inputs = TwoHops(source)
         self.reads, self.hops = (source,), 2
-        self._out_of_fold = np.zeros(0, np.float32)
+        self._by_fold = np.zeros(0, np.float32)  # [3 · width, folds] the weights without each fold; not saved
 
     def fit(self, run: Executor) -> None:
         split = run.split
         if not len(split.suspects):
-            self.weight, self.origin = torch.zeros(
-                2, run.rows(self.reads[0], split.reference[:1]).shape[1], 3
-            )
-            self._out_of_fold = np.zeros(len(split.reference), np.float32)
+            width = run.rows(self.reads[0], split.reference[:1]).shape[1]
+            self.weight, self.origin = torch.zeros(2, width, 3)
             return
-        rows, sizes = self._hops(run, split.compared).flatten(1), [len(split.reference), len(split.suspects)]
+        rows, sizes = self._hops(run, split.compared), [len(split.reference), len(split.suspects)]
         origin = rows[: sizes[0]].mean(0)
-        rows = torch.cat(
-            [rows - origin, torch.ones(len(rows), 1)], 1
-        )  # so that products hold sums and counts
-        folds = torch.from_numpy(split.folds)
+        rows = torch.cat([rows - origin, torch.ones(len(rows), 1)], 1)  # so products hold sums and counts
+        folds = torch.from_numpy(split.folds(split.compared))
         sides = zip(rows.split(sizes), folds.split(sizes), strict=True)
-        products = torch.stack(
-            [_products(*side, int(folds.max()) + 1) for side in sides], 1
-        )  # [folds, 2, ·, ·]
+        products = torch.stack([_products(*side, split.num_folds) for side in sides], 1)  # [folds, 2, ·, ·]
         whole = products.sum(0)
-        weights = torch.stack([_discriminant(whole - left_out) for left_out in products], 1)
-        self._out_of_fold = (rows[:, :-1] @ weights).gather(1, folds[:, None])[:, 0].numpy()
+        self._by_fold = torch.stack([_discriminant(whole - left_out) for left_out in products], 1).numpy()
         self.weight, self.origin = _discriminant(whole).reshape(-1, 3), origin.reshape(-1, 3)
 
     def forward(self, chunk: Chunk) -> Tensor:
@@ -65,8 +57,11 @@ class LinearDiscriminant(Detector):
         folded = values[:, -2] + mean
         return folded if values.shape[1] == 2 else torch.stack([values[:, 0], folded], 1)
 
-    def out_of_fold_values(self, reference_values: Tensor) -> Tensor:
-        return torch.from_numpy(self._out_of_fold)
+    def held_out_values(self, run: Executor, nodes: Nodes) -> Tensor:
+        if not len(self._by_fold):
+            return torch.zeros(len(nodes))
+        by_fold = (self._hops(run, nodes) - self.origin.cpu().flatten()) @ torch.from_numpy(self._by_fold)
+        return by_fold.gather(1, torch.from_numpy(run.split.folds(nodes))[:, None])[:, 0]
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         with torch.no_grad():
@@ -76,11 +71,8 @@ class LinearDiscriminant(Detector):
         return Drivers(chunk[self.reads[0]] @ self.weight[:, 0], passed / max(len(neighbors), 1))
 
     def _hops(self, run: Executor, nodes: Nodes) -> Tensor:
-        """[nodes, width, 3] x, Ax and A²x. The first hop is the network's own, where that takes the mean."""
-        first_hop, chunk = run[self.first_hop.name], run.at(nodes)
-        return torch.stack(
-            [chunk[self.reads[0]], chunk[self.first_hop.name], chunk.mean_of(first_hop)], 2
-        ).cpu()
+        """[nodes, width · 3] x, Ax and A²x, in the order of the flattened `weight`."""
+        return self.inputs.at(run, nodes).view(len(nodes), 3, -1).transpose(1, 2).flatten(1)
 
 
 def _products(rows: Tensor, fold: Tensor, folds: int) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.detectors.detector import Detector
-from ocgnn_scale.engine import Chunk, Executor, Operator
+from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator
 from ocgnn_scale.features.scaling import asinh
 
 _SHRINKAGE = 0.1  # of the mean variance, added in every direction
@@ -62,9 +62,9 @@ class Mahalanobis(Detector):
     def forward(self, chunk: Chunk) -> Tensor:
         return chunk["gaussian"][:, 0]
 
-    def reference_values(self, run: Executor) -> Tensor:
-        distances, split = super().reference_values(run), run.split
-        fitted_on = torch.from_numpy(np.isin(split.compared, split.normal_sample) & self.leave_one_out)
+    def held_out_values(self, run: Executor, nodes: Nodes) -> Tensor:
+        distances, split = super().held_out_values(run, nodes), run.split
+        fitted_on = torch.from_numpy(np.isin(nodes, split.normal_sample) & self.leave_one_out)
         return torch.where(fitted_on, left_out(distances, len(split.normal_sample)), distances)
 
 

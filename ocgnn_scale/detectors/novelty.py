@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ocgnn_scale.detectors.detector import Detector, Drivers
 from ocgnn_scale.detectors.mahalanobis import left_out
-from ocgnn_scale.engine import Chunk, Executor, Split
+from ocgnn_scale.engine import Chunk, Executor, Nodes, Split
 
 _LARGEST_PRIOR = 4.0
 
@@ -30,7 +30,7 @@ class Novelty(Detector):
     def update(self, values: Tensor, mean: Tensor, chunk: Chunk) -> Tensor:
         return torch.lerp(mean, values, 1 / (chunk["degree"] + 1))
 
-    def reference_values(self, run: Executor) -> Tensor:
+    def held_out_values(self, run: Executor, nodes: Nodes) -> Tensor:
         """With each fitted node's distance as it would be if that node were left out."""
         gaussian, fitted_on = run["gaussian"], run.at(run.split.normal_sample)
         distance, *others = fitted_on["gaussian"].T
@@ -41,7 +41,7 @@ class Novelty(Detector):
             return self.update(values[chunk.rows], chunk.mean_of(values), chunk)
 
         once = run.map_rows("Averaging novelty", lambda rows: average(rarity, Chunk(run, rows)))
-        return average(once, run.at(run.split.compared)).cpu()
+        return average(once, run.at(nodes)).cpu()
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         usual = self.forward(chunk.run.at(chunk.run.sample())).median()

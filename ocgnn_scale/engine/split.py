@@ -1,14 +1,19 @@
 """What fitting is told about the nodes."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 Nodes = NDArray[np.int64]
+Positions = TypeVar("Positions", Nodes, Tensor)
 
 SAMPLE = 20_000
 """Rows of each kind that a statistic is fitted on, at most."""
+
+FOLDS = 4
 
 
 def sample(nodes: Nodes | int, rng: np.random.Generator, size: int = SAMPLE) -> Nodes:
@@ -18,8 +23,22 @@ def sample(nodes: Nodes | int, rng: np.random.Generator, size: int = SAMPLE) -> 
     return np.arange(nodes) if isinstance(nodes, int) else np.sort(nodes)
 
 
+def fold_of(nodes: Positions) -> Positions:
+    """Each node's fold for cross-fitting: the top two bits of Knuth's multiplicative hash of its position."""
+    return (nodes * 2_654_435_761 >> 30) % FOLDS
+
+
 def no_nodes() -> Nodes:
     return np.empty(0, np.int64)
+
+
+class Group(NamedTuple):
+    """Nodes of one kind. The learned detectors tell the groups that are `positive` from the others."""
+
+    nodes: Nodes
+    positive: bool = False
+    share: float = 1.0
+    """Of its side's weight."""
 
 
 @dataclass(frozen=True)
@@ -31,25 +50,31 @@ class Split:
 
     train: Nodes
     """The known or presumed normals; under `classify`, the labelled nodes."""
-    unlabelled: Nodes = field(default_factory=no_nodes)
-    """The nodes that the network pushes outward. Known anomalies are among them, repeated."""
+    groups: tuple[Group, ...] = ()
+    """What a one-class network pulls in and then what it pushes out, each side's largest share first."""
     anomalies: Nodes = field(default_factory=no_nodes)
+    dismissed: Nodes = field(default_factory=no_nodes)
     classes: Nodes = field(default_factory=no_nodes)
     """Under `classify`, the class of each of `train`."""
     known_odds: float = 0.0
     """Known normals for each other node, or 0 where the normals are only presumed."""
+    supervision: float = 0.0
+    """How much there is to learn from, counted in confirmed cases."""
 
     normal_sample: Nodes = field(default_factory=no_nodes)
     """Of `train`."""
     reference: Nodes = field(default_factory=no_nodes)
-    """The nodes that define a usual value: `normal_sample`, or a sample of all nodes if none is known."""
+    """A sample of the negative groups, in their shares, or of all nodes where nothing is known."""
     suspects: Nodes = field(default_factory=no_nodes)
-    """The nodes that are set against `reference`: a sample of `unlabelled`, or else of `anomalies`."""
-    folds: Nodes = field(default_factory=no_nodes)
-    """For cross-fitting, the fold of each of `compared`. A repeated node stays in one fold."""
+    """Likewise of the positive groups. In both, the nodes of a small group are repeated."""
     landmarks: Nodes = field(default_factory=no_nodes)
     """A few nodes drawn from the whole graph, since known normals are often the better connected."""
+
+    num_folds: ClassVar[int] = FOLDS
 
     @property
     def compared(self) -> Nodes:
         return np.concatenate([self.reference, self.suspects])
+
+    def folds(self, nodes: Nodes) -> Nodes:
+        return fold_of(nodes)

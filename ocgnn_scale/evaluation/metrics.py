@@ -24,8 +24,16 @@ def flag_metrics(flagged: NDArray[Any], anomalous: NDArray[Any]) -> dict[str, fl
     """Precision, recall and false-alarm rate of the flags. A share of nothing is None."""
     flagged, anomalous = np.asarray(flagged, bool), np.asarray(anomalous, bool)
     shares = {
-        "precision": anomalous[flagged],
+        "precision": anomalous[flagged & ~anomalous.all()],  # with no normal node it would always be 1
         "recall": flagged[anomalous],
         "false_alarms": flagged[~anomalous],
     }
     return {name: float(values.mean()) if len(values) else None for name, values in shares.items()}
+
+
+def precision_at(scores: NDArray[Any], anomalous: NDArray[Any], count: int) -> float:
+    """The share of anomalies among the `count` highest scores. Nodes that tie for the last place share it."""
+    anomalous, count = np.asarray(anomalous, bool), min(count, len(scores))
+    last = np.partition(scores, -count)[-count]
+    above = anomalous[scores > last]
+    return float((above.sum() + (count - len(above)) * anomalous[scores == last].mean()) / count)

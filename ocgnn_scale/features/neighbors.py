@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
-from ocgnn_scale.engine import Chunk, Executor, Operator
+from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator
 from ocgnn_scale.features.scaling import narrowed
 from ocgnn_scale.kernels.neighbors import Reduce
 
@@ -35,3 +35,22 @@ class FirstHop(Operator):
 
     def held_as(self, run: Executor) -> torch.dtype:
         return run[self.gathers[0]].dtype
+
+
+class TwoHops(Operator):
+    """[x, Ax, A²x] side by side, where A takes the mean over the neighbours. It is never held whole."""
+
+    keep = False
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self.name, self.source, self.first_hop = f"two hops of {source}", source, FirstHop(source)
+        self.reads, self.gathers = (source,), (self.first_hop.name,)
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        return torch.cat([chunk[self.source], chunk[self.first_hop.name], chunk.mean(self.first_hop.name)], 1)
+
+    def at(self, run: Executor, nodes: Nodes) -> Tensor:
+        """Its rows at some nodes, on the host. The first hop is shared with a network that takes it."""
+        run.compute(self.first_hop.name)
+        return run.rows(self.name, nodes)

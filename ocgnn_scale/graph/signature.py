@@ -30,6 +30,8 @@ class Signature:
     other_types: dict[str, int] = field(default_factory=dict)  # the number of features of each
     relations: Sequence[Sequence[str]] = ()  # the key of each relation and direction, in the graph's order
     weighted_relations: Sequence[bool] = ()
+    supervised: bool = False  # whether any node was known to be normal, or a confirmed case
+    has_cases: bool = False
 
     @classmethod
     def of(cls, graph: Graph, settings: Settings) -> "Signature":

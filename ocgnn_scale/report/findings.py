@@ -47,8 +47,9 @@ class Findings:
     """The `TOP_NODES` with the highest scores, in that order."""
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """The lists "step", "loss" and "radius", of one length."""
-    test_nodes: NDArray[Any] | None = None
-    """[T] positions of the nodes that the metrics come from."""
+    test_scores: NDArray[Any] | None = None
+    """Of the labelled nodes that the metrics come from, out of fold where they were trained on."""
+    test_flagged: NDArray[Any] | None = None
     test_labels: NDArray[Any] | None = None
     """[T] 1 for an anomaly, else 0."""
     metrics: Mapping[str, float] = field(default_factory=dict)

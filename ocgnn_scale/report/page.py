@@ -110,13 +110,13 @@ def _map(findings: Findings, states: NDArray[np.int8]) -> dict[str, Any] | None:
 
 
 def _evaluation(findings: Findings) -> dict[str, Any] | None:
-    if findings.test_nodes is None or findings.test_labels is None:
+    if findings.test_scores is None or findings.test_labels is None:
         return None
     anomalous = findings.test_labels == 1
     if anomalous.all() or not anomalous.any():
         return None
-    flagged = np.asarray(findings.flagged[findings.test_nodes], bool)
-    roc, precision = charts.detection_curves(findings.scores[findings.test_nodes], anomalous, flagged)
+    flagged = np.asarray(findings.test_flagged, bool)
+    roc, precision = charts.detection_curves(findings.test_scores, anomalous, flagged)
     counts = {"anomalies": anomalous, "flagged": flagged, "found": flagged & anomalous}
     totals = {name: int(np.count_nonzero(mask)) for name, mask in counts.items()}
     return {"roc": roc, "precision": precision, "nodes": len(anomalous), **totals}

@@ -1,4 +1,4 @@
-"""Models and checkpoints of format 1, converted as they are read. Nothing else knows about that format.
+"""Models and checkpoints of format 1, converted as they are read. Only storage/ knows about that format.
 
 Their default and paper presets differed from today's, so they are built here as they were. A converted model
 keeps that preset when it is saved again.
@@ -13,7 +13,6 @@ from torch import Tensor
 from ocgnn_scale import presets
 from ocgnn_scale.decision import splits
 from ocgnn_scale.decision.calibration import Calibrator, FixedThreshold
-from ocgnn_scale.decision.heads import WeightedSum
 from ocgnn_scale.detectors.affinity import Affinity
 from ocgnn_scale.detectors.density import StructureDensity
 from ocgnn_scale.detectors.discriminant import LinearDiscriminant
@@ -26,6 +25,7 @@ from ocgnn_scale.features.scaling import Concatenate, RobustScale
 from ocgnn_scale.features.structure import STRUCTURE, ScaledStructure
 from ocgnn_scale.model import Model, Specification
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.storage import release1_fitting
 from ocgnn_scale.storage.tensorfile import Sections
 
 
@@ -55,7 +55,11 @@ def _default(spec: Specification) -> Model:
     ]
     calibrator = Calibrator(spec.settings.false_alarm_rate)
     return Model(
-        spec, [*features, *detectors], WeightedSum(detectors), calibrator, splits.normals_and_unlabelled
+        spec,
+        [*features, *detectors],
+        release1_fitting.AddedEvidence(detectors),
+        calibrator,
+        release1_fitting.split,
     )
 
 

@@ -160,7 +160,8 @@ def test_torchrun_passes_every_flag_through():
     ("arguments", "unwanted"),
     [
         (["train", "--help"], {"torch", "numpy"}),
-        (QUICK, {"duckdb", "ogb", "pandas", "sklearn", "matplotlib", "torch_geometric", "torch._dynamo"}),
+        (QUICK, {"duckdb", "ogb", "matplotlib", "torch_geometric", "torch._dynamo"}),
+        ([*QUICK, "--hide-labels"], {"pandas", "sklearn"}),  # with nothing known, there are no trees to grow
     ],
 )
 def test_heavy_libraries_are_imported_only_when_needed(tmp_path, arguments, unwanted):

@@ -88,5 +88,5 @@ def test_the_command_prints_text_and_json(tmp_path):
         for flags in ([], ["--json"])
     )
     assert text.startswith("Node 20: score")
-    assert "Its features are unusual: feature 3 (+" in text
+    assert "beyond the range of the others: feature 3 (+" in text
     assert [found["node"] for found in json.loads(as_json)] == [20, 10]

@@ -4,9 +4,9 @@ import torch
 
 from ocgnn_scale import load_dataset
 from ocgnn_scale.datasets.protocol import Roles
-from ocgnn_scale.decision.heads import significance
-from ocgnn_scale.decision.splits import known_normals, normals_and_unlabelled
+from ocgnn_scale.decision.splits import other_nodes, positives_and_negatives, unlabelled_pool
 from ocgnn_scale.decision.tail_scale import TailScale
+from ocgnn_scale.decision.weighting import evidence
 from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.detectors.mahalanobis import Gaussian, Mahalanobis
 from ocgnn_scale.engine import Split
@@ -32,9 +32,16 @@ def rng():
 def fitted_on(run, normals, suspects, *operators):
     """An executor with fresh operators, which are fitted on these nodes."""
     run = run.with_operators(operators)
-    folds = np.concatenate([normals, suspects]) % 5
-    run.split = Split(normals, normal_sample=normals, reference=normals, suspects=suspects, folds=folds)
+    run.split = Split(normals, normal_sample=normals, reference=normals, suspects=suspects)
     return run
+
+
+def significance(normal, unlabelled, cases):
+    normals, others, known = np.split(
+        np.arange(10**5), np.cumsum([len(normal), len(unlabelled), len(cases)])
+    )[:3]
+    split = Split(normals, anomalies=known, reference=normals, suspects=np.concatenate([others, known]))
+    return evidence(torch.cat([normal, unlabelled, cases]).T, split)
 
 
 def tail_scale(reference, knee=3.0):
@@ -56,16 +63,16 @@ def test_fitted_nodes_get_the_distance_that_they_would_have_if_left_out(demo):
             for i in normals
         ]
     )
-    torch.testing.assert_close(detector.reference_values(run), left_out, rtol=0.03, atol=0)
+    torch.testing.assert_close(detector.held_out_values(run, normals), left_out, rtol=0.03, atol=0)
     assert (run["features"][:60] < 0.97 * left_out).all()
 
 
 def test_cross_fitting_shows_no_difference_between_two_random_samples(demo, rng):
     (normals, others), detector = np.split(rng.permutation(3000)[:400], 2), LinearDiscriminant()
-    in_sample = detector.reference_values(fitted_on(demo, normals, others.repeat(2), detector))
-    is_other = np.arange(600) >= 200
-    assert ranking_metrics(in_sample.numpy(), is_other)["auroc"] > 0.62
-    assert ranking_metrics(detector.out_of_fold_values(in_sample).numpy(), is_other)["auroc"] < 0.56
+    run = fitted_on(demo, normals, others.repeat(2), detector)
+    nodes, is_other = run.split.compared, np.arange(600) >= 200
+    assert ranking_metrics(run["contrast"].numpy()[nodes], is_other)["auroc"] > 0.62
+    assert ranking_metrics(detector.held_out_values(run, nodes).numpy(), is_other)["auroc"] < 0.56
 
 
 def test_the_discriminant_finds_a_community_that_no_normal_belongs_to(demo):
@@ -110,7 +117,7 @@ def test_a_few_known_anomalies_are_enough_to_pick_the_detector_that_shows_them()
 def test_the_unlabelled_nodes_lose_degrees_that_no_normal_has(demo, rng):
     graph = demo.graph
     normals = np.flatnonzero(graph.degrees >= 8)[::4]
-    unlabelled = known_normals(graph, normals, NONE, NONE, rng).unlabelled
+    unlabelled = unlabelled_pool(graph, other_nodes(graph, normals), normals, NONE, rng)[0]
     assert graph.degrees[unlabelled].min() == 8
     assert len(unlabelled) == (graph.degrees >= 8).sum() - len(normals)
 
@@ -118,13 +125,13 @@ def test_the_unlabelled_nodes_lose_degrees_that_no_normal_has(demo, rng):
 def test_fair_normals_keep_the_anomalies_and_the_held_out_among_the_unlabelled(demo, rng):
     graph = demo.graph
     normals, held_out = np.split(rng.permutation(np.flatnonzero(graph.y == 0))[:500], [400])
-    unlabelled = known_normals(graph, normals, held_out, NONE, rng).unlabelled
+    unlabelled = unlabelled_pool(graph, other_nodes(graph, normals), normals, held_out, rng)[0]
     assert np.isin(np.flatnonzero(graph.y), unlabelled).mean() > 0.9
     assert np.isin(held_out, unlabelled).mean() > 0.9
     assert not np.isin(normals, unlabelled).any()
 
 
 def test_presumed_normals_hold_almost_no_anomaly(demo, rng):
-    normals = normals_and_unlabelled(demo, Roles()).train
+    normals = positives_and_negatives(demo, Roles()).train
     assert len(normals) == pytest.approx(2100, abs=2)
     assert demo.graph.y[normals].sum() <= 3

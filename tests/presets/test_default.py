@@ -11,7 +11,7 @@ from ocgnn_scale.evaluation.metrics import ranking_metrics
 from ocgnn_scale.gnn.encoder import ENCODERS
 from ocgnn_scale.graph import induced
 
-DETECTORS = ("sphere", "contrast", "features", "affinity", "structure", "novelty", "extremes")
+DETECTORS = ("sphere", "contrast", "forest", "features", "affinity", "structure", "novelty", "extremes")
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,8 @@ def run_of(count, ids=None, steps=300):
             Suspect(node, ["balance is high"], {"learned": 3, "features": 1, "links": -1}) for node in top
         ],
         history={"step": step, "loss": 1 / step - 0.5, "radius": 1 / step},
-        test_nodes=np.arange(count),
+        test_scores=scores,
+        test_flagged=scores > 2,
         test_labels=labels,
         metrics={"auroc": 0.9612, "average_precision": 0.7},
         map_nodes=shown,

@@ -16,12 +16,14 @@ from ocgnn_scale.settings import Settings
 
 class Network(Operator):
     """An operator that is fitted by gradient descent. Unless a subclass says otherwise, its column holds the
-    exact embeddings of the column "x". Its `state_dict` is all that training changes."""
+    exact embeddings of the column `source`. Its `state_dict` is all that training changes."""
 
     name, whole_graph = "embeddings", True
     least_steps = 400
 
-    def __init__(self, encoder: BaseEncoder, settings: Settings, num_nodes: int = 0) -> None:
+    def __init__(
+        self, encoder: BaseEncoder, settings: Settings, num_nodes: int = 0, source: str = "x"
+    ) -> None:
         """`num_nodes` matters only under `node_vectors`, where learned rows stand in for the features."""
         super().__init__()
         self.encoder = encoder
@@ -32,14 +34,14 @@ class Network(Operator):
             vectors = torch.randn(num_nodes, settings.hidden, generator=generator) * 0.1
             self.node_vectors = nn.Parameter(vectors)
             return
-        self.gathers, self.gather_hops = ("x",), encoder.reach
+        self.gathers, self.gather_hops = (source,), encoder.reach
         if settings.precompute == "auto" and encoder.first_reduce is not None:
-            self.first_hop = FirstHop("x", encoder.normalization, encoder.self_loops, encoder.first_reduce)
+            self.first_hop = FirstHop(source, encoder.normalization, encoder.self_loops, encoder.first_reduce)
             self.fits_on = (self.first_hop.name,)
 
     def inputs(self, run: Executor) -> Inputs:
         """The graph as the encoder reads it, with the first hop if that is held."""
-        x = run["x"] if self.node_vectors is None else self.node_vectors.detach().to(run.device)
+        x = run[self.gathers[0]] if self.node_vectors is None else self.node_vectors.detach().to(run.device)
         first_hop = None if self.first_hop is None else run.columns.get(self.first_hop.name)
         neighbors = run.adjacency(self.encoder.normalization, self.encoder.self_loops)
         return Inputs(x, neighbors, first_hop, run.ranks)

@@ -1,6 +1,7 @@
 """The one-class objective of OCGNN (Wang et al., arXiv 2002.09594), with a streamed radius."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from ocgnn_scale.engine import Executor, sample
-from ocgnn_scale.engine.split import SAMPLE
+from ocgnn_scale.engine.split import SAMPLE, Group
 from ocgnn_scale.errors import InputError, TrainingError
 from ocgnn_scale.gnn.encoder import BaseEncoder
+from ocgnn_scale.gnn.folds import Folds
 from ocgnn_scale.gnn.networks.network import Network
 from ocgnn_scale.gnn.quantile import StreamingQuantile
 from ocgnn_scale.gnn.sampling import Batch, Seeds, ShuffledSeeds
@@ -66,30 +68,53 @@ class Sphere(nn.Module):
 class OneClass(Network):
     """The column is d = ‖g(v) - c‖². Over the normals, the paper's loss is r² + mean(max(0, d - r²)) / β.
 
-    Where there are unlabelled nodes, each batch holds as many of them, and the loss is
+    Where the split has positive groups, which are confirmed cases or unlabelled nodes, the loss is
 
-        mean(d + max(0, d - r²)) over the normals - mean(log d) over the unlabelled nodes
+        mean(d + max(0, d - r²)) over the negative groups - mean(log d) over the positive groups
 
-    They are mostly normal too, and there the two terms balance. But every anomaly is among them, and nothing
-    holds those back. The logarithm lets go of a node that is already far out.
-    The user's own `loss` takes the place of the term over the normals.
+    Unlabelled nodes are mostly normal too, and there the two terms balance. But every anomaly is among them,
+    and nothing holds those back. The logarithm lets go of a node that is already far out.
+    The user's own `loss` takes the place of the first term.
+
+    With `cross_fit`, the encoder is divided into networks that each take that loss without one fold.
     """
 
     name = "sphere"
 
-    def __init__(self, encoder: BaseEncoder, settings: Settings, loss: Loss | None = None) -> None:
-        super().__init__(encoder, settings)
-        self.sphere = Sphere(encoder.width, settings.beta)
+    def __init__(
+        self,
+        encoder: BaseEncoder,
+        settings: Settings,
+        loss: Loss | None = None,
+        *,
+        source: str = "x",
+        cross_fit: bool = False,
+    ) -> None:
+        super().__init__(encoder, settings, source=source)
+        self.sphere, self.folds = (
+            Sphere(encoder.width, settings.beta),
+            Folds.of(encoder) if cross_fit else None,
+        )
         self.least_steps = 200 if settings.recipe == "default" else Network.least_steps
         self._unregistered = (loss, copy.deepcopy(encoder))  # in a tuple, so that neither is trained or saved
+        self._shares: tuple[list[float], list[float]] = [1.0], []  # of the negative and the positive groups
+        self._scarce_epoch = math.inf  # steps in a pass over the main positive group, if it is of cases
 
     def seed_groups(self, run: Executor) -> list[Seeds]:
-        """The normals, and then the unlabelled nodes if there are any."""
-        groups = [nodes for nodes in (run.split.train, run.split.unlabelled) if len(nodes)]
-        return [
-            ShuffledSeeds(nodes, self._batch_size(len(nodes), run.settings), run.settings.seed, stream)
-            for stream, nodes in enumerate(groups)
+        groups = run.split.groups or (Group(run.split.train),)
+        negative, positive = ([g.share for g in groups if g.positive == side] for side in (False, True))
+        seeds: list[Seeds] = [
+            ShuffledSeeds(group.nodes, self._batch_size(group, run.settings), run.settings.seed, stream)
+            for stream, group in enumerate(groups)
         ]
+        self._shares = negative, positive
+        if positive and groups[len(negative)].nodes is run.split.anomalies:
+            self._scarce_epoch = seeds[len(negative)].steps_per_epoch
+        return seeds
+
+    def default_steps(self, steps_per_epoch: int) -> int:
+        """A few cases would be learned by heart in three epochs of a large graph."""
+        return super().default_steps(int(min(steps_per_epoch, self._scarce_epoch)))
 
     def before_training(self, run: Executor) -> None:
         """The centre is the normals' mean embedding: exact on a small graph, and from a sample otherwise."""
@@ -101,21 +126,36 @@ class OneClass(Network):
         self.sphere.init_center(run.ranks.gather(embeddings.double().mean(0).float())[0])
 
     def loss(self, batch: Batch, weights: Sequence[Tensor], ranks: Ranks) -> Tensor:
-        distances = self.encoder.distance(batch, self.sphere.center)
-        normal = distances if len(weights) == 1 else distances[: len(weights[0])]
-        radius2 = self.sphere.update_radius(normal, weights[0], ranks)
+        negative, positive = self._shares
+        parts = [share * part for share, part in zip([*negative, *positive], weights, strict=True)]
+        distances, weight = self._distances(batch, torch.cat(parts))
+        first, count = len(weights[0]), sum(map(len, weights[: len(negative)]))
+        radius2 = self.sphere.update_radius(distances[:first].flatten(), weight[:first].flatten(), ranks)
+        normal, normal_weight = distances[:count].flatten(), weight[:count].flatten()
         if (own_loss := self._unregistered[0]) is not None:
-            loss = _share_of(own_loss, normal, radius2, weights[0])
-        elif len(weights) == 1:
-            loss = radius2 / ranks.size + (normal - radius2).relu() @ (weights[0] / self.sphere.beta)
+            loss = _share_of(own_loss, normal, radius2, normal_weight)
+        elif positive:
+            loss = (normal + (normal - radius2).relu()) @ normal_weight
         else:
-            loss = (normal + (normal - radius2).relu()) @ weights[0]
-        return loss if len(weights) == 1 else loss - (distances[len(normal) :] + 1e-6).log() @ weights[1]
+            loss = radius2 / ranks.size + (normal - radius2).relu() @ (normal_weight / self.sphere.beta)
+        return (
+            loss - (distances[count:].flatten() + 1e-6).log() @ weight[count:].flatten() if positive else loss
+        )
+
+    def _distances(self, batch: Batch, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """[seeds] distances and their weights, or [seeds, folds] with no weight where a node is left out."""
+        if self.folds is None:
+            return self.encoder.distance(batch, self.sphere.center), weights
+        self.folds.separate()
+        distances = self.folds.distances(self.encoder(batch), self.sphere.center)
+        return distances, weights[:, None] * self.folds.shares(batch.seeds)
 
     def capture_obstacle(self) -> str | None:
         return "the loss is your own" if self._unregistered[0] else super().capture_obstacle()
 
     def after_training(self, run: Executor) -> None:
+        if self.folds:
+            self.folds.separate()
         distances = run[self.name].cpu()
         least, most = map(float, distances.aminmax())
         if not most < torch.inf:
@@ -136,11 +176,11 @@ class OneClass(Network):
     def metrics(self) -> dict[str, float]:
         return {"outside_share": self.sphere.outside_share()}
 
-    def _batch_size(self, count: int, settings: Settings) -> int:
+    def _batch_size(self, group: Group, settings: Settings) -> int:
         """The default preset evens its batches out: a last one of a few nodes would weigh as a full one."""
         assert settings.batch_size is not None
-        batches = -(-count // settings.batch_size)
-        return -(-count // batches) if settings.recipe == "default" else settings.batch_size
+        most, count = math.ceil(settings.batch_size * group.share), len(group.nodes)
+        return -(-count // -(-count // most)) if settings.recipe == "default" else most
 
     def _told_nodes_apart(self, run: Executor) -> bool:
         """Whether the untrained encoder did. It cannot where all nodes have one aggregate, as in a clique."""

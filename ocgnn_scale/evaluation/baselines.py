@@ -1,0 +1,114 @@
+"""Methods without a network, on the columns [x, Ax, A²x], where A takes the mean over the neighbours.
+
+RF-Graph and XGB-Graph are those of GADBench (Tang et al., 2023). Each method is told what the model is told.
+"""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ocgnn_scale import kernels
+from ocgnn_scale.datasets.protocol import Nodes, Roles
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.normalization import adjacency, as_tensor
+
+Array = NDArray[Any]
+
+ISOLATION_FOREST = "isolation forest"
+
+_COMPONENTS = 128  # wider features are projected on this many principal components
+_ROWS = 20_000  # of each kind that a method is fitted on, at most
+_UNLABELLED_POSITIVES = 3_000
+_NEGATIVES = 1_000  # unlabelled nodes fill the known normals up to this many
+
+
+class Baselines:
+    def __init__(self, graph: Graph) -> None:
+        from sklearn.decomposition import PCA
+
+        x = as_tensor(graph.x).float()
+        if x.shape[1] > _COMPONENTS:
+            some = x[:: -(-len(x) // _ROWS)].numpy()
+            projection = PCA(min(_COMPONENTS, len(some)), random_state=0).fit(some)
+            x = torch.from_numpy(projection.transform(x.numpy())).float()
+        if not x.shape[1]:
+            x = as_tensor(graph.degrees).float()[:, None]
+        neighbors = adjacency(graph, "random-walk")
+        near = kernels.aggregate(x, neighbors)
+        self.columns = torch.cat([x, near, kernels.aggregate(near, neighbors)], 1).numpy()
+
+    def scores(self, roles: Roles, nodes: Nodes, seed: int) -> dict[str, Array]:
+        """Each method's scores at `nodes`. With nothing known, only the isolation forest can run."""
+        from sklearn.ensemble import IsolationForest
+
+        rng, rows = np.random.default_rng(seed), self.columns[nodes]
+        unlabelled = rng.permutation(np.setdiff1d(np.arange(len(self.columns)), roles.known))
+        normals = unlabelled[:0] if roles.normals is None else np.union1d(roles.normals, roles.validation)
+        normals, cases = rng.permutation(normals)[:_ROWS], rng.permutation(roles.anomalies)[:_ROWS]
+        usual = self.columns[normals if len(normals) else unlabelled[:_ROWS]]
+        found = {ISOLATION_FOREST: -IsolationForest(random_state=seed).fit(usual).score_samples(rows)}
+
+        negatives = np.concatenate([normals, roles.dismissed])
+        if len(cases):
+            count = max(0, _NEGATIVES - len(normals))
+            parts = [part[:count] for part in np.array_split(unlabelled, 2)] if count else [unlabelled[:0]]
+            fits = [(np.concatenate([negatives, part]), cases) for part in parts]
+        elif len(normals) and len(unlabelled) > 1:
+            parts = [part[:_UNLABELLED_POSITIVES] for part in np.array_split(unlabelled, 2)]
+            fits = [(negatives, part) for part in parts]
+        else:
+            return found
+        # An unlabelled node that one fit was trained on is scored by the other.
+        unseen = np.stack([~np.isin(nodes, part) for part in parts])
+        leaf = 10 if not len(cases) else 5 if len(parts[0]) else 1  # larger where the labels are noisy
+        for name, build in classifiers().items():
+            each = [self._probabilities(build(leaf, seed), *sides, rows) for sides in fits]
+            found[name] = np.average(each, axis=0, weights=unseen)
+        return found
+
+    def _probabilities(self, classifier: Any, negatives: Nodes, positives: Nodes, rows: Array) -> Array:
+        from sklearn.utils.class_weight import compute_sample_weight
+
+        target = np.repeat([0, 1], [len(negatives), len(positives)])
+        train = self.columns[np.concatenate([negatives, positives])]
+        if hasattr(classifier, "steps"):  # a pipeline
+            classifier.fit(train, target)
+        else:
+            classifier.fit(train, target, sample_weight=compute_sample_weight("balanced", target))
+        found: Array = classifier.predict_proba(rows)[:, 1]
+        return found
+
+
+def classifiers() -> dict[str, Callable[[int, int], Any]]:
+    """By name, a function of the least leaf size and the seed. XGB-Graph needs xgboost to be installed."""
+    found = {"logistic regression": _logistic_regression, "RF-Graph": _random_forest}
+    return found | ({"XGB-Graph": _boosted_trees} if find_spec("xgboost") else {})
+
+
+def _logistic_regression(leaf: int, seed: int) -> Any:
+    """On standardised columns whose tails are compressed, which serves it better than the raw ones."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+    regression = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000)
+    return make_pipeline(StandardScaler(), FunctionTransformer(np.arcsinh), StandardScaler(), regression)
+
+
+def _random_forest(leaf: int, seed: int) -> Any:
+    from sklearn.ensemble import RandomForestClassifier
+
+    return RandomForestClassifier(min_samples_leaf=leaf, random_state=seed, n_jobs=torch.get_num_threads())
+
+
+def _boosted_trees(leaf: int, seed: int) -> Any:
+    from xgboost import XGBClassifier
+
+    threads = torch.get_num_threads()
+    return XGBClassifier(
+        learning_rate=0.1, max_bin=64, min_child_weight=leaf, random_state=seed, n_jobs=threads
+    )
