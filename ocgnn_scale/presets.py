@@ -16,6 +16,7 @@ from ocgnn_scale.detectors.forest import Forest
 from ocgnn_scale.detectors.hypersphere import Hypersphere
 from ocgnn_scale.detectors.mahalanobis import Mahalanobis
 from ocgnn_scale.detectors.novelty import Novelty
+from ocgnn_scale.detectors.unseen import UnseenValues
 from ocgnn_scale.engine import Operator
 from ocgnn_scale.engine.split import SAMPLE
 from ocgnn_scale.errors import InputError
@@ -35,7 +36,7 @@ def default(spec: Specification) -> Model:
     settings, graph = spec.settings, spec.signature
     projection = PrincipalComponents(graph.num_features)
     scaled = RobustScale("scaled", "raw", settings.scaling or "standardize", graph.labels)
-    totals = ScaledTotals(settings.directed, graph.weighted)
+    totals = ScaledTotals(settings.directed, graph.weighted, from_tables=bool(graph.encoding))
     features = [
         scaled,
         projection,
@@ -55,6 +56,7 @@ def default(spec: Specification) -> Model:
         StructureDensity(),
         Novelty(),
         ExtremeValues(scaled, totals),
+        *([UnseenValues(graph.encoding)] if graph.encoding else []),
     ]
     head, calibrator = WeightedSum(detectors, graph.supervised), Calibrator(settings.false_alarm_rate)
     return Model(spec, [*features, *detectors], head, calibrator, splits.positives_and_negatives)

@@ -129,6 +129,14 @@ class Source:
             encoding=encoding,
         )
 
+    def format_1_encoding(self) -> dict[str, Any]:
+        """The `encoding` under which the data is read as it was for a checkpoint of format 1."""
+        if self.dataset is not None:
+            return {}
+        from ocgnn_scale.datasets.tables.format1 import FIT_AFRESH
+
+        return FIT_AFRESH
+
     def load_shared(self, ranks: "Ranks", directed: bool, encoding: dict[str, Any] | None = None) -> "Graph":
         """One rank of each machine reads the graph, and all of them map one store of it."""
         from ocgnn_scale.graph import open_store, save_store

@@ -60,12 +60,14 @@ def _run(
 ) -> None:
     from ocgnn_scale.cli.results import write_results
     from ocgnn_scale.fitting import Stopwatch, fit
+    from ocgnn_scale.storage.checkpoint import is_format_1
     from ocgnn_scale.storage.digest import run_digest
     from ocgnn_scale.storage.run_folder import CHECKPOINT, check_finished_job, finish_run, is_finished
 
     clock = Stopwatch()
     with clock.phase("load"):
-        graph = source.load_shared(ranks, settings.directed)
+        is_old = resume and ranks.on_rank_zero(lambda: is_format_1(folder / CHECKPOINT))
+        graph = source.load_shared(ranks, settings.directed, source.format_1_encoding() if is_old else None)
         protocol = known.protocol(graph, source, settings)
     job = settings.values(runtime=False) | {"data": ranks.on_rank_zero(lambda: run_digest(graph, protocol))}
     if resume and not overwrite and ranks.on_rank_zero(lambda: is_finished(folder)):

@@ -30,7 +30,7 @@ def without_attributes(graph: Graph) -> Graph:
     if graph.encoding is None or not has_attributes(graph.encoding):
         return graph
     own = np.ascontiguousarray(graph.x[:, : int(graph.encoding["roles"][_OWN])])
-    return replace(graph, x=own, feature_names=None, encoding=None)
+    return replace(graph, x=own, feature_names=None, encoding=None, row_counts=None, unseen=None)
 
 
 def with_attributes(
@@ -65,7 +65,9 @@ def with_attributes(
     own = np.empty((raw.num_nodes, 0), np.float32) if raw.features is None else raw.features
     own = own if isinstance(own, np.ndarray) else np.concatenate(list(own))
     fields["feature_names"] = (*(f"x[{at}]" for at in range(own.shape[1])), *found.fields["feature_names"])
-    fields["encoding"] = found.fields["encoding"]
+    fields |= {
+        name: found.fields.get(name) for name in ("encoding", "row_counts", "unseen", "new_categories")
+    }
     if encoding is None:
         fields["encoding"]["roles"][_OWN] = str(own.shape[1])
     return replace(

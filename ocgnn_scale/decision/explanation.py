@@ -73,7 +73,8 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
             if others := _largest(effects.neighbors, 3):
                 ids = ", ".join(map(str, names(neighbors[others].numpy())))
                 listed.append(f"neighbour{'s' * (len(others) > 1)} {ids}")
-            reasons.append(f"{detector.reason}: {', '.join(listed)}" if listed else detector.reason)
+            reason = detector.reason_at(run.at([node]))
+            reasons.append(f"{reason}: {', '.join(listed)}" if listed else reason)
     own, around = blame.split([len(labels), len(neighbors)])
     return Explanation(
         node=names([node]).tolist()[0],

@@ -33,6 +33,10 @@ class Detector(Operator):
     costly = False
     """Whether its pass over a large graph is skipped where the other detectors do as well without it."""
 
+    def reason_at(self, chunk: Chunk) -> str:
+        """The reason for a chunk of one node."""
+        return self.reason
+
     def prior_weight(self, split: Split) -> float:
         return self.prior
 

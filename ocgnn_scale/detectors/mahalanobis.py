@@ -25,15 +25,23 @@ class Gaussian(Operator):
     mean: Tensor  # [width]
     whitening: Tensor  # [width, width] the inverse square root of the covariance
     floor: Tensor  # [] the variance in directions where the normals show none
+    indicator_variance = 0.4
+    """The least that a column gets if it has at most two values among the normals. So a rare category or an
+    empty cell counts for about 3 standard deviations, however rare it is."""
 
     def fit(self, run: Executor) -> None:
         rows = run.rows("reduced", run.split.normal_sample)
         squares = (rows - rows.mean(0)).double().square()
         kurtosis = (squares.square().mean(0) / squares.mean(0).square()).nan_to_num()
+        least, most = rows.aminmax(dim=0)
+        is_indicator = ((rows == least) | (rows == most)).all(0) & (self.indicator_variance > 0)
+        kurtosis[is_indicator & (least == most)] = torch.inf
         self.compression = (kurtosis / 3).log().clamp(_LEAST_COMPRESSION, 1).float()
         rows = self._compressed(rows).double()
         offsets = rows - rows.mean(0)
-        variances, axes = torch.linalg.eigh(offsets.T @ offsets / len(rows))
+        covariance = offsets.T @ offsets / len(rows)
+        covariance.diagonal().clamp_(min=is_indicator.double() * self.indicator_variance)
+        variances, axes = torch.linalg.eigh(covariance)
         floor = _SHRINKAGE * variances.mean().nan_to_num().clamp(min=1e-3)  # NaN: there are no features
         self.mean, self.floor = rows.mean(0).float(), floor.float()
         self.whitening = (axes * (variances + floor).rsqrt()).float()

@@ -27,6 +27,8 @@ SOURCES: dict[str, Callable[[Graph], NDArray[Any]]] = {
     "degree": lambda graph: graph.degrees,
     "strength": lambda graph: graph.strengths,
     "outgoing": lambda graph: graph.outgoing,
+    "row_counts": lambda graph: _or_zeros(graph.row_counts, graph),
+    "unseen_cells": lambda graph: _or_zeros(graph.unseen, graph),
 }
 """The columns that come from the graph itself."""
 
@@ -249,6 +251,10 @@ class Executor:
             if name in self.operators and name not in self.columns:
                 found |= self._inputs(self.operators[name])
         return found
+
+
+def _or_zeros(pairs: NDArray[Any] | None, graph: Graph) -> NDArray[Any]:
+    return np.zeros((graph.num_nodes, 2), np.float32) if pairs is None else pairs
 
 
 def _by_rows(operator: Operator) -> bool:

@@ -131,12 +131,15 @@ class EdgeTotals(Operator):
 
     name, keep = "unscaled_totals", False
 
-    def __init__(self, directed: bool, weighted: bool) -> None:
+    def __init__(self, directed: bool, weighted: bool, from_tables: bool) -> None:
         super().__init__()
         self.directed, self.weighted = directed, weighted
         self.reads = ("degree", "strength", "outgoing")[: 2 + directed]
         kinds = ("number of neighbours", "total edge weight", "mean edge weight")[: 1 + 2 * weighted]
         self.names = [kind + side for side in ((" (in)", " (out)") if directed else ("",)) for kind in kinds]
+        if from_tables:
+            self.reads += ("row_counts",)
+            self.names += ["rows in the edge table (out)", "rows in the edge table (in)"]
 
     def forward(self, chunk: Chunk) -> Tensor:
         sides = [(chunk["degree"], chunk["strength"])]
@@ -146,13 +149,13 @@ class EdgeTotals(Operator):
         for count, total in sides:
             total = total.clamp(max=torch.finfo(total.dtype).max)
             columns += [count, total, total / count.clamp(min=1)] if self.weighted else [count]
-        return torch.stack(columns, 1)
+        return torch.column_stack([*columns, *([chunk["row_counts"]] if "row_counts" in self.reads else [])])
 
 
 class ScaledTotals(RobustScale):
     """The `EdgeTotals`, standardised."""
 
-    def __init__(self, directed: bool, weighted: bool) -> None:
-        unscaled = EdgeTotals(directed, weighted)
+    def __init__(self, directed: bool, weighted: bool, from_tables: bool = False) -> None:
+        unscaled = EdgeTotals(directed, weighted, from_tables)
         super().__init__("totals", unscaled.name, "standardize", unscaled.names)
         self.unscaled = unscaled

@@ -55,6 +55,13 @@ class Graph:
     """How table columns became `x`, as JSON. A model keeps it, to read new tables in the same way."""
     notes: tuple[str, ...] = ()
     """What the reader took for what, for the summary."""
+    row_counts: NDArray[np.float32] | None = None
+    """[N, 2] the rows of the edge table out of and into each node, with the repeats that were merged."""
+    unseen: NDArray[np.int32] | None = None
+    """[N, 2] in a later export, how many of a node's columns hold what training never saw, and the first
+    of those, counted over the node table's columns and then the edge table's categories."""
+    new_categories: dict[str, dict[str, int]] = field(default_factory=dict)
+    """In a later export, the values that training never saw and their rows, by column."""
     full_degrees: NDArray[np.int32] | None = None
     """[N] in a `neighborhood`, the degrees in the graph that it was cut from."""
     full_strengths: NDArray[np.float32] | None = None
@@ -233,7 +240,7 @@ class Graph:
 
         An id that is not in the graph is an error, or without `strict` gets -1.
         """
-        return locate(nodes, self.num_nodes, self.ids, strict)
+        return locate(nodes, self.num_nodes, self.ids, strict, reordered=self.encoding is not None)
 
     def names(self, positions: Any) -> NDArray[Any]:
         """The ids of these positions: `str` objects where the graph has `ids`, else the positions."""

@@ -37,6 +37,8 @@ def check_node_data(graph: Any) -> None:
     optional: list[tuple[str, DTypeLike, tuple[int | None, ...]]] = [
         ("weights", np.float32, (graph.num_edges,)),
         ("y", np.int32, (nodes, None) if getattr(graph.y, "ndim", 1) == 2 else (nodes,)),
+        ("row_counts", np.float32, (nodes, 2)),
+        ("unseen", np.int32, (nodes, 2)),
         ("full_degrees", np.int32, (nodes,)),
         ("full_strengths", np.float32, (nodes,)),
         ("full_outgoing", np.float32, (nodes, 2)),

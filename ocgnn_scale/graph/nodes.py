@@ -45,8 +45,13 @@ def as_ids(ids: Any, origin: str) -> "pa.Array":
     return text
 
 
-def locate(nodes: Any, num_nodes: int, ids: "pa.Array | None", strict: bool = True) -> NDArray[np.int64]:
-    """Positions of `nodes`: a boolean mask, or members of `ids`, or positions where there are no `ids`."""
+def locate(
+    nodes: Any, num_nodes: int, ids: "pa.Array | None", strict: bool = True, reordered: bool = False
+) -> NDArray[np.int64]:
+    """Positions of `nodes`: a boolean mask, or members of `ids`, or positions where there are no `ids`.
+
+    `reordered` says that the nodes are not in the order in which the user gave them, as after reading tables.
+    """
     given = as_numpy(nodes, "the nodes")
     if given.ndim > 1 and given.size != len(given):
         raise InputError(f"the nodes have shape {list(given.shape)}; give a flat list of ids, or a mask")
@@ -55,6 +60,9 @@ def locate(nodes: Any, num_nodes: int, ids: "pa.Array | None", strict: bool = Tr
         return np.empty(0, np.int64)
     if given.dtype.kind == "O" and all(isinstance(entry, bool | np.bool_) for entry in given):
         given = given.astype(bool)
+    is_series = given.dtype.kind == "b" and hasattr(nodes, "iloc")
+    if is_series and _holds_ids(nodes.index, num_nodes, ids, reordered):
+        return np.sort(locate(np.asarray(nodes.index, object)[given], num_nodes, ids, strict))
     if given.dtype.kind == "b":
         if len(given) != num_nodes:
             raise InputError(f"the mask has {len(given):,} entries for {num_nodes:,} nodes; give one a node")
@@ -69,6 +77,21 @@ def locate(nodes: Any, num_nodes: int, ids: "pa.Array | None", strict: bool = Tr
             hint = f"ids are compared as text, and look like {ids[0].as_py()!r}"
         raise InputError(f"node {given[unknown[:1]].tolist()[0]!r} is not in the graph{more}; {hint}")
     return positions
+
+
+def _holds_ids(index: Any, num_nodes: int, ids: "pa.Array | None", reordered: bool) -> bool:
+    """Whether the index of a pandas mask holds ids. If not, the mask must be safe to apply by position."""
+    is_numbered = index.dtype.kind in "iu"
+    if ids is not None and (index.name is not None or not is_numbered):
+        return True
+    if not reordered and (not is_numbered or (index == np.arange(len(index))).all()):
+        return False
+    if ids is None and index.name is not None and 0 <= index.min() <= index.max() < num_nodes:
+        return True
+    raise InputError(
+        "the mask is a pandas Series whose index holds row numbers, and the graph's nodes may be in another "
+        "order than those rows; give the ids, as table.loc[mask, 'id'], or index the Series by id"
+    )
 
 
 def _by_position(given: NDArray[Any], num_nodes: int) -> NDArray[np.int64]:

@@ -39,6 +39,8 @@ _ARRAYS = (
     "full_strengths",
     "full_outgoing",
     "full_relation_columns",
+    "row_counts",
+    "unseen",
 )
 _TEXTS = ("feature_names", "class_names", "notes")
 _IDS = "ids.arrow"
@@ -220,7 +222,7 @@ def _write_type(part: Graph, folder: Path, prefix: str) -> dict[str, Any]:
             writer.write(batch)
     entry = {"splits": list(part.splits), "ids": part.ids is not None}
     entry |= {} if part.node_type == Graph.node_type else {"node_type": part.node_type}
-    return entry | {name: getattr(part, name) for name in _TEXTS}
+    return entry | {name: getattr(part, name) for name in (*_TEXTS, "new_categories")}
 
 
 def _write_array(
@@ -253,6 +255,7 @@ def _read_graph(manifest: dict[str, Any], folder: int, trusted: bool) -> Graph:
     for prefix, entry in _type_entries(manifest).items():
         fields = arrays(prefix, _ARRAYS) | {"directed": manifest["directed"]}
         fields |= {name: None if entry[name] is None else tuple(entry[name]) for name in _TEXTS}
+        fields["new_categories"] = dict(entry.get("new_categories", {}))
         fields["node_type"] = entry.get("node_type", Graph.node_type)
         fields["ids"] = _read_ids(prefix + _IDS, folder, trusted) if entry["ids"] else None
         fields["splits"] = {

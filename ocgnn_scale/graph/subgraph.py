@@ -112,6 +112,8 @@ def _restricted_types(graph: Graph, kept: Positions, receivers: Positions) -> di
             x=_take(whole.x, rows),
             y=None if whole.y is None else _take(whole.y, rows),
             ids=None if whole.ids is None else whole.ids.take(rows),
+            row_counts=None if whole.row_counts is None else _take(whole.row_counts, rows),
+            unseen=None if whole.unseen is None else _take(whole.unseen, rows),
             splits={split: moved[moved >= 0] for split, moved in splits.items()},
             full_degrees=None,
             full_strengths=None,

@@ -45,10 +45,12 @@ def _default(spec: Specification) -> Model:
         Concatenate("x", "reduced", "structure_columns", compress=False, dtype=spec.dtype),
         Concatenate("compressed", "x", compress=True, keep=False),
     ]
+    mahalanobis = Mahalanobis()
+    mahalanobis.gaussian.indicator_variance = 0.0
     detectors = [
         Hypersphere(spec.encoder(projection.width + len(STRUCTURE)), spec.settings),
         LinearDiscriminant("compressed"),
-        Mahalanobis(),
+        mahalanobis,
         Affinity(),
         StructureDensity(),
         Novelty(),

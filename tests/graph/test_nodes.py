@@ -62,3 +62,17 @@ def test_an_unknown_id_is_named(named, unknown):
 def test_a_mask_of_the_wrong_length_is_refused():
     with pytest.raises(InputError, match="2 entries for 4 nodes"):
         PLAIN.locate([True, False])
+
+
+def test_a_pandas_mask_is_aligned_by_its_index_or_refused():
+    graph = Graph.from_edges([[0], [1]], ids=["a", "b", "c", "d"])
+    assert graph.locate(pd.Series([True, False, True], index=list("dbc"))).tolist() == [2, 3]
+    numbered = Graph.from_edges(
+        [[0], [1]], ids=[7, 8, 9], encoding={}
+    )  # as from tables, which are sorted by id
+    assert numbered.locate(pd.Series([True, False], index=pd.Index([9, 7], name="id"))).tolist() == [2]
+    plain = Graph.from_edges([[0], [1]], num_nodes=3)
+    assert plain.locate(pd.Series([False, True, False])).tolist() == [1]
+    for target, index in ((numbered, range(3)), (plain, [2, 0, 1])):
+        with pytest.raises(InputError, match="index holds row numbers"):
+            target.locate(pd.Series([True, False, False], index=index))

@@ -32,6 +32,9 @@ def full_graph():
         feature_names=("age", "size"),
         encoding={"age": {"log": True}},
         notes=("A note.",),
+        row_counts=np.ones((4, 2), np.float32),
+        unseen=np.ones((4, 2), np.int32),
+        new_categories={"plan": {"gold": 2}},
     )
     return neighborhood(graph, [0, 1], 1)[0]
 

@@ -12,7 +12,8 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.limits import MAX_FEATURES
 
-_HEAVY = 20  # 99.9th percentile over median of |x − median|: 5 for a normal law, 35 for a log-normal one
+_HEAVY = 8  # 98th percentile over median of |x − median|: 3.4 for a normal law, 11 for a log-normal one
+_OUTLYING = 3  # times that percentile: values beyond it set neither the centre nor the spread
 _GROUP = 0.03
 _FIT_NODES = 200_000
 _FAR = 1e4  # standard deviations; the square of this is still safe in float32
@@ -37,20 +38,21 @@ class Number:
     @classmethod
     def fit(cls, measure: Measure) -> Self:
         marks_gaps = bool((measure.values == GAP).any())
-        values = _rounded(measure.values[np.isfinite(measure.values)])
+        values = order_statistics(measure)
         if not len(values):
             return cls(measure.name, 0.0, marks_gaps)
-        values.sort()
-        values = values[np.linspace(0, len(values) - 1, min(len(values), _FIT_NODES)).astype(np.int64)]
         median = float(np.median(values))
         if np.abs(values).max() <= 1:
             return cls(measure.name, median, marks_gaps)
-        unit, deviations = 0.0, np.abs(values[values != median] - median)
-        if len(deviations) and np.quantile(deviations, 0.999) > _HEAVY * np.median(deviations):
+        unit, (usual, far) = 0.0, _distances(values)
+        if far > _HEAVY * usual:
             unit = float(np.quantile(np.abs(values[values != 0]), 0.1))
             values = np.arcsinh(values / unit)
-        spread = float(values.std()) if len(deviations) else 0.0
-        return cls(measure.name, median, marks_gaps, unit, float(values.mean()), spread or 1.0)
+            far = _distances(values)[1]
+        middle = values[len(values) // 2]
+        ordinary = values[np.abs(values - middle) <= _OUTLYING * far]
+        spread = float(ordinary.std()) if far else max(abs(median), 1.0)
+        return cls(measure.name, median, marks_gaps, unit, float(ordinary.mean()), spread)
 
     @property
     def features(self) -> list[str]:
@@ -62,6 +64,15 @@ class Number:
         scaled = ((np.arcsinh(filled / self.unit) if self.unit else filled) - self.centre) / self.spread
         return np.stack([scaled.clip(-_FAR, _FAR), values == GAP][: 1 + self.marks_gaps])
 
+    def unseen(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """The nodes whose cell is empty, where training had no empty cell."""
+        found: NDArray[np.bool_] = (values == GAP) & (not self.marks_gaps)
+        return found
+
+    def in_user_units(self, feature: float) -> float:
+        value = feature * self.spread + self.centre
+        return float(np.sinh(np.clip(value, -700, 700)) * self.unit) if self.unit else value
+
 
 @dataclass(frozen=True)
 class OneHot:
@@ -69,7 +80,8 @@ class OneHot:
 
     A feature that is 1 for a share p of the nodes puts them 1/√p standard deviations out, and every small
     town would look anomalous. So categories are grouped, commonest first, until each group has `_GROUP`.
-    A case that training never saw gets each feature's mean, so that it is not anomalous for that alone.
+    A case that training never saw gets each feature's mean, and is counted as `unseen`. A column that had
+    one value in training has no feature.
     """
 
     features: list[str]
@@ -98,12 +110,18 @@ class OneHot:
 
         group_of = {case: group for group, cases in enumerate(members) for case in cases}
         groups = [group_of.get(case, -1) for case in range(empty + 1)]
+        if counts[0] == counts.sum() and other == 1:
+            return cls([], [], groups)
         return cls(list(map(name, members)), [float(shares[cases].sum()) for cases in members], groups)
 
     def apply(self, values: NDArray[np.float64]) -> NDArray[Any]:
         """[features, nodes]"""
         table = np.column_stack([np.eye(len(self.shares)), self.shares]).astype(np.float32)
         return table[:, np.array([*self.groups, -1])[_cases(values, len(self.groups))]]
+
+    def unseen(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """The nodes whose value, or whose empty cell, training never saw."""
+        return np.array([*(group < 0 for group in self.groups), False])[_cases(values, len(self.groups))]
 
 
 Encoder = Number | OneHot
@@ -126,6 +144,21 @@ def encode(encoders: Sequence[Encoder], measures: Sequence[Measure], count: int)
         parts = [e.apply(measure.values[rows]) for e, measure in zip(encoders, measures, strict=True)]
         x[rows] = np.concatenate(parts, dtype=np.float32).T
     return x
+
+
+def order_statistics(measure: Measure) -> NDArray[np.float64]:
+    """A bounded number of its values, evenly spaced and rising."""
+    values = np.sort(_rounded(measure.values[np.isfinite(measure.values)]))
+    return values[np.linspace(0, len(values) - 1, min(len(values), _FIT_NODES)).astype(np.int64)]
+
+
+def _distances(values: NDArray[np.float64]) -> tuple[float, float]:
+    """The median and the 98th percentile of the distances from the median that are not 0."""
+    distances = np.abs(values - values[len(values) // 2])
+    distances = np.sort(distances[distances > 0])
+    if not len(distances):
+        return 0.0, 0.0
+    return distances[len(distances) // 2], distances[int(0.98 * (len(distances) - 1))]
 
 
 def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,13 +1,14 @@
 """All that a model keeps of its training tables, so that a later export becomes the same features."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from ocgnn_scale.datasets.tables.encoders import Encoder, Number, OneHot
 from ocgnn_scale.datasets.tables.fields import Field
 from ocgnn_scale.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,19 @@ class Encoding:
     edge_fields: list[Field]
     encoders: list[Encoder]
     """One for each measure: first the nodes' own, then those of their edges."""
+    spans: dict[str, float] = field(default_factory=dict)
+    """How long each of the edges' columns of dates ran."""
+    closed: list[str] = field(default_factory=list)
+    """The edges' columns that held nothing but their listed categories."""
+    format: int = FORMAT
+
+    @property
+    def closed_node_columns(self) -> list[str]:
+        pairs = zip(self.node_fields, self.encoders, strict=False)
+        return [one.name for one, encoder in pairs if isinstance(encoder, OneHot) and encoder.groups[-2] < 0]
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -36,9 +47,24 @@ class Encoding:
                 dict(saved["roles"]),
                 list(saved["ignored"]),
                 saved["directed"],
-                [Field(**field) for field in saved["node_fields"]],
-                [Field(**field) for field in saved["edge_fields"]],
+                [Field(**entry) for entry in saved["node_fields"]],
+                [Field(**entry) for entry in saved["edge_fields"]],
                 [OneHot(**entry) if "groups" in entry else Number(**entry) for entry in saved["encoders"]],
+                dict(saved["spans"]) if saved["format"] > 1 else {},
+                list(saved["closed"]) if saved["format"] > 1 else [],
+                saved["format"],
             )
         except (KeyError, TypeError):
             raise InputError("the model's table encoding is damaged; restore it, or train again") from None
+
+
+def in_user_units(encoding: dict[str, Any] | None, values: Sequence[float]) -> list[float]:
+    """A row of features in the units of the tables. It keeps each column's order, and so maps medians."""
+    encoders = Encoding.from_json(encoding).encoders if encoding else []
+    found = [float(value) for value in values]
+    place = len(found) - sum(len(encoder.features) for encoder in encoders)  # an object's own x comes first
+    for encoder in encoders:
+        if isinstance(encoder, Number):
+            found[place] = encoder.in_user_units(found[place])
+        place += len(encoder.features)
+    return found

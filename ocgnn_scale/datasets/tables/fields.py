@@ -63,6 +63,8 @@ class Reading:
     field: Field
     sql: str
     parameters: dict[str, Any]
+    is_constant: bool = False
+    """Whether every row has one category. That gives no feature, but a later export may depart from it."""
 
 
 def discover(
@@ -95,7 +97,10 @@ def discover(
         if column in lists:
             readings += _discover_parts(vectors.Lists(table, column))
         elif field.categories:
-            readings.append(_category(column, field))
+            first = f"(SELECT {_folded(column.text)} FROM {table.sql} LIMIT 1)"
+            differs = f"WHERE {_folded(column.text)} IS DISTINCT FROM {first} LIMIT 1"
+            is_constant = len(field.categories) == 1 and not table.select("1", differs)
+            readings.append(replace(_category(column, field), is_constant=is_constant))
         elif spellings := fits.get(column):
             chosen = _choose(table, cells[column], spellings, evidence)
             field = replace(field, kind=chosen.kind, unit=unit_of[column])
@@ -257,7 +262,7 @@ def _lowered(text: str) -> str:
 def _categories(
     table: Table, columns: Sequence[Column], limit: int, demanded: bool = False
 ) -> dict[Column, list[str]]:
-    """The commonest values of each column. Unless `demanded`, they must be several and cover enough rows."""
+    """The commonest values of each column. Unless `demanded`, they must cover enough rows."""
     if not columns:
         return {}
     rows = table.rows
@@ -270,14 +275,14 @@ def _categories(
             SELECT position, first(nfc_normalize(cell) ORDER BY n DESC, cell) AS name, sum(n) AS total
             FROM counts GROUP BY position, {_folded("cell")} HAVING total >= {fewest}
             QUALIFY row_number() OVER (PARTITION BY position ORDER BY total DESC, lower(name)) <= {limit})
-        SELECT position, list(name), sum(total), max(total), any_value(cells) FROM common
+        SELECT position, list(name), sum(total), any_value(cells) FROM common
         JOIN (SELECT position, sum(n) AS cells FROM counts GROUP BY position) USING (position)
         GROUP BY position"""
     )
     return {
         columns[position]: sorted(names, key=str.casefold)
-        for position, names, covered, largest, cells in common.fetchall()
-        if demanded or (5 * covered >= cells and largest < rows)
+        for position, names, covered, cells in common.fetchall()
+        if demanded or 5 * covered >= cells
     }
 
 

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale import progress
-from ocgnn_scale.datasets.tables import encoders, fields, identity, sides, summary
-from ocgnn_scale.datasets.tables.encoding import Encoding
+from ocgnn_scale.datasets.tables import fields, format1, identity, sides, summary
+from ocgnn_scale.datasets.tables.edge_statistics import EdgeStatistics
+from ocgnn_scale.datasets.tables.encoding import FORMAT, Encoding
+from ocgnn_scale.datasets.tables.features import encode, new_categories
 from ocgnn_scale.datasets.tables.fields import Reading
 from ocgnn_scale.datasets.tables.labels import read_labels, with_labels
-from ocgnn_scale.datasets.tables.measures import EdgeStatistics, Measure, node_measures, stream
+from ocgnn_scale.datasets.tables.measures import Measure, node_measures, stream
 from ocgnn_scale.datasets.tables.names import key
 from ocgnn_scale.datasets.tables.roles import Roles
 from ocgnn_scale.datasets.tables.survey import Survey, require_features, survey
@@ -86,7 +88,8 @@ def read_tables(
 
     `label_elsewhere` is the label's name in a file of labels: a copy of it here must not become a feature.
     """
-    saved = Encoding.from_json(encoding) if encoding else None
+    version = 1 if encoding == format1.FIT_AFRESH else FORMAT
+    saved = Encoding.from_json(encoding) if encoding and version == FORMAT else None
     if both := [name for name in demanded if key(name) in map(key, ignored)]:
         raise InputError(
             f"the column {both[0]!r} is named both as a feature and as one to ignore; choose one"
@@ -110,6 +113,14 @@ def read_tables(
         if needs_features and not saved:
             require_features(found)
 
+        new: dict[str, dict[str, int]] = {}
+        for columns in filter(None, [found.edges, found.nodes]):
+            if saved:
+                closed = saved.closed if columns is found.edges else saved.closed_node_columns
+                new |= new_categories(columns.table, columns.readings, closed)
+            elif version == 1:
+                columns.readings = [reading for reading in columns.readings if not reading.is_constant]
+
         ids = identity.node_names(links)
         measures, label_fields = _read_nodes(found, len(ids))
         notes += found.notes + (summary.irregular_cells(nodes, measures) if nodes else [])
@@ -120,26 +131,12 @@ def read_tables(
         if directed or (saved and saved.directed):
             edge_index, weights = _mirror_undirected(links, edge_index, weights, notes)
 
-    measures += statistics
-    used = saved or Encoding(
-        found.roles,
-        list(ignored),
-        directed,
-        [reading.field for reading in found.nodes.readings] if found.nodes else [],
-        [reading.field for reading in edge_readings],
-        [encoders.fit(measure) for measure in measures],
-    )
-    x = encoders.encode(used.encoders, measures, len(ids))
+    node_fields = [reading.field for reading in found.nodes.readings] if found.nodes else []
+    fresh = Encoding(found.roles, list(ignored), directed, node_fields, statistics.fields, [], format=version)
+    made = encode(saved or fresh, measures, statistics, fit=saved is None) | label_fields
+    made |= {"encoding": encoding} if saved else {}
     return from_arrays(
-        links.label,
-        edge_index,
-        x,
-        weights=weights,
-        ids=ids,
-        feature_names=tuple(name for encoder in used.encoders for name in encoder.features),
-        encoding=encoding or used.to_json(),
-        notes=tuple(notes),
-        **label_fields,
+        links.label, edge_index, weights=weights, ids=ids, notes=tuple(notes), new_categories=new, **made
     )
 
 
@@ -193,7 +190,7 @@ def _mirror_undirected(
 
 def _read_edges(
     links: Table, ends: Sequence[Column], weight: Column | None, readings: Sequence[Reading], count: int
-) -> tuple[NDArray[Any], NDArray[np.float32] | None, list[Measure]]:
+) -> tuple[NDArray[Any], NDArray[np.float32] | None, EdgeStatistics]:
     """The [2, rows] positions of the ends, the weights and the nodes' statistics, in one pass."""
     expressions = ["source.node", "target.node"]
     if weight:
@@ -204,7 +201,7 @@ def _read_edges(
     [(rows,)] = links.select("count(*)")
     edge_index = memory.allocate((2, rows), np.int32)
     weights = memory.allocate(rows, np.float32) if weight else None
-    statistics = EdgeStatistics(readings, count)
+    statistics = EdgeStatistics([reading.field for reading in readings], count)
 
     done = 0
     joins = f"{identity.join(ends[0], 'source')} {identity.join(ends[1], 'target')}"
@@ -214,4 +211,4 @@ def _read_edges(
         if weights is not None:
             weights[span] = batch[2]
         statistics.add(batch[:2], batch[len(expressions) :])
-    return edge_index, weights, statistics.measures()
+    return edge_index, weights, statistics

@@ -71,6 +71,8 @@ def irregular_cells(table: Table, measures: Sequence[Measure]) -> list[str]:
 
 
 def _kind(reading: Reading) -> str:
+    if reading.is_constant:
+        return "one value throughout in"
     if reading.field.part:
         return "vectors" if reading.field.part.startswith("entry") else "lists"
     return _KINDS[reading.field.kind] + (f" in {shown(reading.field.unit)}" if reading.field.unit else "")

@@ -84,11 +84,10 @@ def survey(
 def require_features(found: Survey) -> None:
     """A model that was given features and sees none would still train, and rank by the structure alone."""
     nodes = found.nodes
-    if nodes is None or nodes.readings or found.edges.readings:
+    if nodes is None or not all(reading.is_constant for reading in (*nodes.readings, *found.edges.readings)):
         return
-    if lost := [
-        column for column in nodes.unreadable if words(column.name)[-1] not in ("name", "title", "id")
-    ]:
+    unusable = [*nodes.unreadable, *(reading.column for reading in nodes.readings)]
+    if lost := [column for column in unusable if words(column.name)[-1] not in ("name", "title", "id")]:
         raise InputError(
             f"{nodes.table.label}: gives no features: {summary.listed(lost)} {roles.UNREADABLE}; "
             "name a column with --feature-column to use it anyway, or with --ignore-column to go on without"

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from ocgnn_scale.datasets.tables import encoders, load_tables
+from ocgnn_scale.datasets.tables.encoding import in_user_units
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.system import limits, memory
 
@@ -125,6 +126,8 @@ def test_edge_columns_become_statistics_of_both_ends(load):
     x = named(load("from,to,rate,kind\na,b,0.2,x\na,b,0.6,y\na,c,0.1,x\nb,c,0.9,y\nc,b,,x\n"))
     assert x["mean rate (out)"][:2] == pytest.approx([0.3, 0.9])
     assert x["largest rate (out)"][:2] == pytest.approx([0.6, 0.9])
+    assert x["smallest rate (out)"][:2] == pytest.approx([0.1, 0.9])
+    assert x["spread of rate (out)"][:2] == pytest.approx([np.std([0.2, 0.6, 0.1]), 0])
     assert x["mean rate (in)"][1:] == pytest.approx([0.4, 0.5])
     assert x["share of kind = x (in)"][1:] == pytest.approx([2 / 3, 1 / 2])
     for name, expected in {"total rate (in)": [0, 0.8, 1], "number of edges (out)": [3, 1, 1]}.items():
@@ -140,13 +143,46 @@ def test_the_encoding_survives_json_and_columns_may_move_or_be_added(bank, load,
     assert contents(later) == contents(trained)
 
 
-def test_a_later_and_longer_export_of_the_same_behaviour_gives_the_same_features(bank):
+def test_a_later_export_of_the_same_behaviour_gives_the_same_features(bank):
     edges, nodes = (pd.DataFrame(rows[1:], columns=rows[0]) for rows in bank)
     trained = load_tables(edges, nodes)
     shift = pd.Timedelta(days=400)
-    edges = pd.concat([edges] * 3).assign(time=lambda frame: pd.to_datetime(frame.time) + shift)
+    edges = edges.assign(time=pd.to_datetime(edges.time) + shift)
     nodes = nodes.assign(opened=pd.to_datetime(nodes.opened) + shift).drop(columns="is_fraud")
     assert load_tables(edges, nodes, encoding=trained.encoding).x == pytest.approx(trained.x, abs=1e-5)
+
+
+def test_unrelated_rows_change_no_feature(bank):
+    """They are larger, older, more numerous, and one has a placeholder for its date."""
+    edges, nodes = (pd.DataFrame(rows[1:], columns=rows[0]) for rows in bank)
+    edges, nodes = edges.assign(time=pd.to_datetime(edges.time)), nodes.drop(columns="is_fraud")
+    trained, ends = load_tables(edges, nodes), edges.columns[:2]
+    others = pd.concat([edges] * 3, ignore_index=True).assign(
+        time=lambda rows: rows.time - pd.Timedelta(days=9)
+    )
+    others[ends], others.loc[0, "time"] = "another " + others[ends], pd.Timestamp("2200-01-01")
+    more_nodes = nodes.assign(**{nodes.columns[0]: "another " + nodes.iloc[:, 0]}, opened="1999-01-01")
+    more = load_tables(pd.concat([edges, others]), pd.concat([nodes, more_nodes]), encoding=trained.encoding)
+    assert more.x[more.locate(trained.ids.to_pylist())] == pytest.approx(trained.x, abs=1e-5)
+
+
+@pytest.mark.parametrize("placeholders", [1, 30])
+def test_a_placeholder_does_not_flatten_its_column(placeholders):
+    values = np.append(np.random.default_rng(0).normal(50, 5, 2000), [200, *[99_999] * placeholders])
+    x = of_nodes(logins=values).x[:, 0]
+    assert x[:2000].std() == pytest.approx(1, abs=0.05) and x[2000] == pytest.approx(30, rel=0.05)
+
+
+def test_features_map_back_to_the_units_of_the_table():
+    rng = np.random.default_rng(0)
+    columns = {
+        "plan": rng.choice(["a", "b"], 501),
+        "sum": rng.lognormal(5, 2, 501),
+        "age": rng.normal(40, 9, 501),
+    }
+    graph = of_nodes(**columns)
+    medians = in_user_units(graph.encoding, np.median(graph.x, axis=0))
+    assert medians[2:] == pytest.approx([np.median(columns["sum"]), np.median(columns["age"])], rel=1e-5)
 
 
 def test_later_steps_of_time_are_not_larger_features():
@@ -161,6 +197,7 @@ def test_what_training_never_saw_gets_typical_values_and_is_counted():
     later = of_nodes(trained.encoding, plan=["B", "new", None], risk=[0.9, None, 0.1])
     assert later.x == pytest.approx(np.array([[1, 0, 0.9], [0.6, 0.4, 0.3], [0.6, 0.4, 0.1]]))
     assert "rare or new categories: 1 in 'plan'" in "".join(later.notes)
+    assert later.unseen[:, 0].tolist() == [0, 2, 1] and later.new_categories == {"plan": {"new": 1}}
 
 
 def test_an_encoding_of_format_1_gives_the_features_that_it_always_gave():
@@ -187,8 +224,8 @@ def test_an_export_that_the_model_cannot_use_is_refused():
         of_nodes(encoding, risk=["low", "high"])
     with pytest.raises(InputError, match="the model needs a table of nodes"):
         load_tables(LINK, encoding=encoding)
-    with pytest.raises(InputError, match=r"has format 2.*upgrade"):
-        of_nodes({**encoding, "format": 2}, risk=[1, 2])
+    with pytest.raises(InputError, match=r"has format 3.*upgrade"):
+        of_nodes({**encoding, "format": 3}, risk=[1, 2])
     with pytest.raises(InputError, match="damaged"):
         of_nodes({"format": 1}, risk=[1, 2])
 
