@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,6 +69,7 @@ def _run(
     with clock.phase("load"):
         is_old = resume and ranks.on_rank_zero(lambda: is_format_1(folder / CHECKPOINT))
         graph = source.load_shared(ranks, settings.directed, source.format_1_encoding() if is_old else None)
+        known = replace(known, label_use="evaluate") if is_old else known  # which is all that 0.1.0 did
         protocol = known.protocol(graph, source, settings)
     job = settings.values(runtime=False) | {"data": ranks.on_rank_zero(lambda: run_digest(graph, protocol))}
     if resume and not overwrite and ranks.on_rank_zero(lambda: is_finished(folder)):

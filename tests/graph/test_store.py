@@ -67,7 +67,9 @@ def test_every_field_survives_a_store(tmp_path):
 
 @pytest.mark.parametrize("name", ["store-v1", "store-v1-checksums"])
 def test_a_committed_store_opens(name):
-    written = replace(full_graph(), full_outgoing=None)  # graphs did not have that field yet
+    written = replace(
+        full_graph(), full_outgoing=None, row_counts=None, unseen=None, new_categories={}
+    )  # newer
     assert_same(open_store(FIXTURE.with_name(name)), written)
 
 
