@@ -7,7 +7,8 @@ spelled out in plain torch in `reference.py`, and every back end is tested again
 from ocgnn_scale.kernels.aggregation import aggregate, aggregate_distance, attend
 from ocgnn_scale.kernels.backends import BackendError, resolve_backend, use_backend
 from ocgnn_scale.kernels.buckets import histogram, running_quantile
-from ocgnn_scale.kernels.neighbors import Neighbors
+from ocgnn_scale.kernels.dropout_layer import aggregate_with_dropout
+from ocgnn_scale.kernels.neighbors import Masks, Neighbors
 from ocgnn_scale.kernels.sampling import dropout, random_key, relabel, sample_neighbors
 from ocgnn_scale.kernels.trees import average_trees, check_trees
 from ocgnn_scale.kernels.triangles import HUB_DEGREE, shared_neighbors
@@ -15,9 +16,11 @@ from ocgnn_scale.kernels.triangles import HUB_DEGREE, shared_neighbors
 __all__ = [
     "HUB_DEGREE",
     "BackendError",
+    "Masks",
     "Neighbors",
     "aggregate",
     "aggregate_distance",
+    "aggregate_with_dropout",
     "attend",
     "average_trees",
     "check_trees",

@@ -38,11 +38,8 @@ def aggregate(
     Where no gradient is needed, z can be written into `out`, which must share no memory with `x` or `own`.
     `bf16_product` lets a processor with bfloat16 products round both factors of the forward projection.
     """
-    operands = _checked(x, neighbors, reduce, weight, own, own_weight)
-    if out is not None:
-        _check_out(out, operands)
-    z = _run("aggregate", x, operands, relu, Hints(out, bf16_product))
-    return z if out is None or z is out else out.copy_(z)
+    operands = checked_operands(x, neighbors, reduce, weight, own, own_weight)
+    return run_aggregate(operands, relu, Hints(out, bf16_product))
 
 
 def aggregate_distance(
@@ -59,9 +56,7 @@ def aggregate_distance(
 
     The backward pass skips the rows whose gradient is zero: under a soft boundary, most of them.
     """
-    operands = _checked(x, neighbors, reduce, weight, own, own_weight)
-    center = _parameter("center", center, (operands.width,), x)
-    return _run("aggregate_distance", x, operands, center)
+    return run_distance(checked_operands(x, neighbors, reduce, weight, own, own_weight), center)
 
 
 def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
@@ -78,6 +73,18 @@ def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> T
     return _run("attend", x, x, neighbors, source, target)
 
 
+def run_aggregate(operands: Aggregation, relu: bool, hints: Hints) -> Tensor:
+    if hints.out is not None:
+        _check_out(hints.out, operands)
+    z = _run("aggregate", operands.x, operands, relu, hints)
+    return z if hints.out is None or z is hints.out else hints.out.copy_(z)
+
+
+def run_distance(operands: Aggregation, center: Tensor) -> Tensor:
+    center = _parameter("center", center, (operands.width,), operands.x)
+    return _run("aggregate_distance", operands.x, operands, center)
+
+
 def _run(op: str, x: Tensor, *arguments: Any) -> Tensor:
     function: Callable[..., Tensor] = getattr(reference, op) if x.dtype == torch.float64 else kernel(op, x)
     if not torch.is_autocast_enabled(x.device.type):
@@ -86,7 +93,7 @@ def _run(op: str, x: Tensor, *arguments: Any) -> Tensor:
         return function(*arguments)
 
 
-def _checked(
+def checked_operands(
     x: Tensor,
     neighbors: Neighbors,
     reduce: Reduce,

@@ -35,6 +35,8 @@ class Backend(NamedTuple):
     """Why it cannot run on a device, given its packages."""
     same_draws: bool = True
     """Whether its sampler draws the samples that the reference does."""
+    fuses_dropout: bool = False
+    """Whether its `aggregate` takes `Hints.masks`."""
 
 
 def _cpu_only(device: torch.device) -> str | None:
@@ -63,7 +65,7 @@ def _cuda_obstacle(device: torch.device) -> str | None:
 
 
 BACKENDS = {
-    "numba": Backend(("cpu",), ("numba",), _cpu_only),
+    "numba": Backend(("cpu",), ("numba",), _cpu_only, fuses_dropout=True),
     "triton": Backend(("gpu",), ("triton",), _triton_obstacle),
     "cuda": Backend(("cuda", "gpu"), ("triton",), _cuda_obstacle),
     "torch": Backend(("reference",)),
@@ -115,6 +117,13 @@ def kernel(op: str, tensor: Tensor) -> Callable[..., Any]:
     return _find(op, _chosen.get(), tensor.device)
 
 
+def fuses_dropout(tensor: Tensor) -> bool:
+    """Whether the current back end's `aggregate` applies dropout itself, on the device of `tensor`."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return BACKENDS[_provider("aggregate", _chosen.get(), tensor.device)].fuses_dropout
+
+
 def uses_reference(name: str, device: torch.device) -> bool:
     """Whether any op of a training step is left to plain torch whose shapes, there, follow the data."""
     ops = (op for op in parity.OPS if op not in ("running_quantile", "shared_neighbors", "average_trees"))
@@ -143,13 +152,16 @@ def examine(name: str, op: str, device: torch.device) -> str | None:
 
 @cache
 def _find(op: str, name: str, device: torch.device) -> Callable[..., Any]:
+    return _function(_provider(op, name, device), op)
+
+
+def _provider(op: str, name: str, device: torch.device) -> str:
+    """The back end that runs an op. Under `auto` that is a later one, for an op that fails its check."""
     resolved = resolve_backend(name, device)
-    if name == "auto":
-        choices = _choices(device)
-        resolved = next(
-            choice for choice in choices[choices.index(resolved) :] if _trusted(choice, op, device)
-        )
-    return _function(resolved, op)
+    if name != "auto" or _trusted(resolved, op, device):
+        return resolved
+    choices = _choices(device)
+    return next(choice for choice in choices[choices.index(resolved) :] if _trusted(choice, op, device))
 
 
 def _function(name: str, op: str) -> Callable[..., Any]:

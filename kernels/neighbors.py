@@ -126,11 +126,22 @@ class Aggregation(NamedTuple):
         return (self.x if self.weight is None else self.weight).shape[1]
 
 
+class Masks(NamedTuple):
+    """The dropout of one layer, in the terms of `dropout`'s arguments. A stream of None means no dropout."""
+
+    nodes: Tensor  # [R] the node in each row
+    rate: float
+    key: Tensor  # int64 [1]
+    input_stream: int | None  # of the aggregate; the own row takes the next stream
+    output_stream: int | None
+
+
 class Hints(NamedTuple):
-    """What `aggregate` allows a back end to do. A back end may ignore either."""
+    """What `aggregate` allows a back end to do. A back end may ignore the first two."""
 
     out: Tensor | None = None  # [R, D] float32, contiguous: it may write z there, and return that tensor
     bf16_product: bool = False  # it may round the factors of the projections to bfloat16
+    masks: Masks | None = None  # given only to a back end that `fuses_dropout`, which must apply them
 
 
 def take(values: Tensor, rows: Tensor | slice) -> Tensor:

@@ -6,7 +6,8 @@ from torch import Tensor
 from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors
 
 # SplitMix64's constants, as int64: torch has no unsigned arithmetic, but wraps around in the same way.
-_GOLDEN, _FIRST, _SECOND = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+MIXERS = (30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64)  # a shift and a factor each
 
 _PAIRS = 1 << 17  # of a node and a partner, whose rows `shared_neighbors` holds in memory at once
 
@@ -159,12 +160,12 @@ def bucket_edge(bucket: Tensor) -> Tensor:
 def _draws(key: Tensor, stream: int, nodes: Tensor, draws: int) -> Tensor:
     """[R, draws] random integers below 2³²."""
     state = _mix(_mix(_mix(key) + stream) ^ nodes.long())
-    return _shift(_mix(state[:, None] + _GOLDEN * torch.arange(1, draws + 1, device=nodes.device)), 32)
+    return _shift(_mix(state[:, None] + GOLDEN * torch.arange(1, draws + 1, device=nodes.device)), 32)
 
 
 def _mix(z: Tensor) -> Tensor:
-    z = (z ^ _shift(z, 30)) * _FIRST
-    z = (z ^ _shift(z, 27)) * _SECOND
+    for bits, factor in MIXERS:
+        z = (z ^ _shift(z, bits)) * factor
     return z ^ _shift(z, 31)
 
 

@@ -87,10 +87,9 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: in
     """Zero a share `rate` of x [R, F] and scale up the rest. Row i takes the mask of `nodes[i]`."""
     if x.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled(x.device.type):
         x = x.float()
-    if x.ndim != 2 or x.dtype != torch.float32 or nodes.shape != x.shape[:1] or nodes.device != x.device:
+    if x.ndim != 2 or x.dtype != torch.float32:
         raise ValueError(f"x must be float32 [{len(nodes)}, width], not {x.dtype} {list(x.shape)}")
-    if not 0 <= rate < 1:
-        raise ValueError(f"the dropout rate must be at least 0 and below 1, not {rate}")
+    check_masks(x.shape[0], nodes, rate, x.device)
     if rate == 0:
         return x
     arguments = nodes.contiguous(), rate, _key_tensor(key, x), stream
@@ -99,6 +98,13 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: in
         return drop(x.contiguous(), *arguments)
     result: Tensor = _Dropout.apply(x, drop, arguments)  # type: ignore[no-untyped-call]
     return result
+
+
+def check_masks(rows: int, nodes: Tensor, rate: float, device: torch.device) -> None:
+    if nodes.shape != (rows,) or nodes.device != device:
+        raise ValueError(f"nodes must be [{rows}] on {device}, not {list(nodes.shape)} on {nodes.device}")
+    if not 0 <= rate < 1:
+        raise ValueError(f"the dropout rate must be at least 0 and below 1, not {rate}")
 
 
 class _Dropout(torch.autograd.Function):

@@ -15,17 +15,21 @@ from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors
 
 
 def aggregate(operands: Aggregation, relu: bool, hints: Hints | None = None) -> Tensor:
-    x, neighbors, reduce, *operands_left = operands
-    return _call("aggregate", neighbors, [x, *operands_left, None], reduce, relu)
+    return _call("aggregate", operands.neighbors, [*_values(operands), None], operands.reduce, relu)
 
 
 def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
-    x, neighbors, reduce, *operands_left = operands
-    return _call("aggregate_distance", neighbors, [x, *operands_left, center], reduce)
+    return _call("aggregate_distance", operands.neighbors, [*_values(operands), center], operands.reduce)
 
 
 def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
     return _call("attend", neighbors, [x, source, target])
+
+
+def _values(operands: Aggregation) -> list[Tensor | None]:
+    """Where `own` is x it is left out, so that the back end can again treat the two as one."""
+    x, _, _, weight, own, own_weight = operands
+    return [x, weight, None if own is x else own, own_weight]
 
 
 def _call(
@@ -54,6 +58,7 @@ def _run(parts: list[Any], op: str, fanout: int | None, reduce: Any, relu: bool)
         arguments: tuple[Any, ...] = x, neighbors, *values
     else:
         weight, own, own_weight, center = values
+        own = x if own is None and own_weight is not None else own
         arguments = (
             Aggregation(x, neighbors, reduce, weight, own, own_weight),
             relu if center is None else center,
@@ -151,3 +156,4 @@ def _untraced(op: str, place: int) -> Callable[..., Any]:
 sample_neighbors = _untraced("sample_neighbors", 1)
 relabel = _untraced("relabel", 2)
 shared_neighbors = _untraced("shared_neighbors", 2)
+average_trees = _untraced("average_trees", 0)

@@ -1,7 +1,5 @@
 """The random kernels: neighbour sampling and dropout."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +10,7 @@ from ocgnn_scale.kernels.cpu.intrinsics import (
     peek,
     prefetch,
 )
+from ocgnn_scale.kernels.cpu.masks import draw, drop_row, node_state
 from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_for
 from ocgnn_scale.kernels.neighbors import Neighbors
 
@@ -80,7 +79,7 @@ def _sample_chunks(
             start, degree = (rows.start[node], rows.counts[node]) if node >= 0 else (0, 0)
             count[i] = min(degree, fanout)
             if degree > fanout:
-                _choose(_state(key, stream, node), degree, fanout, table, i * fanout, rows.indices, start)
+                _choose(node_state(key, stream, node), degree, fanout, table, i * fanout, rows.indices, start)
             else:
                 prefetch(rows.indices, start)
                 prefetch(rows.indices, start + degree - 1)
@@ -102,7 +101,7 @@ def _sample_chunks(
 
 @inline
 def _choose(
-    state: np.uint64, degree: int, fanout: int, table: Array, first: int, indices: Array, start: int
+    state: int, degree: int, fanout: int, table: Array, first: int, indices: Array, start: int
 ) -> None:
     """Floyd: draw from 0..top, and take top itself if that one is taken.
 
@@ -111,7 +110,7 @@ def _choose(
     seen = 0
     for j in range(fanout):
         top = degree - fanout + j
-        pick = (_draw(state, j) * (top + 1)) >> 32
+        pick = (draw(state, j) * (top + 1)) >> 32
         taken = seen >> (pick & 63) & 1
         if taken & (degree > 64):
             taken = 0
@@ -127,38 +126,10 @@ def _choose(
 def _drop(
     x: Array, nodes: Array, rate: float, key: int, stream: int, counter: Array, out: Array, threads: int
 ) -> None:
-    if fork(threads) >= 0:
-        _drop_rows(x, nodes, rate, key, stream, counter, out)
-
-
-@leaf
-def _drop_rows(
-    x: Array, nodes: Array, rate: float, key: int, stream: int, counter: Array, out: Array
-) -> None:
-    lowest, scale = np.int64(rate * 2**32), np.float32(1 / (1 - rate))
+    if fork(threads) < 0:
+        return
     low = claim(counter) * _CHUNK
     while low < len(x):
         for i in range(low, min(low + _CHUNK, len(x))):
-            state, row, kept = _state(key, stream, nodes[i]), x[i], out[i]
-            for j in range(len(row)):
-                value = row[j] * scale  # read whether kept or not, so that nothing branches
-                kept[j] = value if _draw(state, j) >= lowest else np.float32(0)
+            drop_row(x, out, i * x.shape[1], x.shape[1], rate, key, stream, nodes, i)
         low = claim(counter) * _CHUNK
-
-
-@inline
-def _state(key: int, stream: int, node: int) -> Any:
-    return _mix(_mix(_mix(np.uint64(key)) + np.uint64(stream)) ^ np.uint64(np.int64(node)))
-
-
-@inline
-def _draw(state: np.uint64, j: int) -> Any:
-    """A random integer below 2³²."""
-    return np.int64(_mix(state + np.uint64(j + 1) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))
-
-
-@inline
-def _mix(z: np.uint64) -> np.uint64:
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))

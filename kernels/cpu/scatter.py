@@ -62,6 +62,13 @@ def scatter_add(rows: Rows, x: Array, reduce: int, joined: Array, grad: Array, w
     return RowGradient(touched, values)
 
 
+def through_relu(grad: Array, out: Array, rows: Array, scale: float) -> Array:
+    """`grad · scale` where `out[rows]` is positive, and 0 elsewhere."""
+    result = empty(*grad.shape)
+    _pass_positive(grad, out, rows, np.float32(scale), result)
+    return result
+
+
 def number_sources(
     rows: Rows, reduce: int, with_own: bool, slots: Array
 ) -> tuple[Array, Array, Array, Array]:
@@ -82,6 +89,15 @@ def _rows_not_zero(values: Array) -> Array:
         rows[found] = i
         found += kept
     return rows[:found]
+
+
+@compiled
+def _pass_positive(grad: Array, out: Array, rows: Array, scale: np.float32, result: Array) -> None:
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
+        for j in range(grad.shape[1]):
+            value = grad[i, j] * scale  # read whether it passes or not, so that nothing branches
+            result[i, j] = np.float32(0) if out[row, j] <= 0 else value
 
 
 @compiled

@@ -4,6 +4,8 @@ Gathering waits on memory and projecting on arithmetic. So a thread prefetches t
 inside the projection of this one, and the two costs overlap instead of adding up.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ocgnn_scale.kernels.cpu.arrays import ABSENT, ZERO, Array, Rows, empty
@@ -11,10 +13,24 @@ from ocgnn_scale.kernels.cpu.compilation import compiled, leaf
 from ocgnn_scale.kernels.cpu.entries import AHEAD, MAX, fill_entries, most_entries
 from ocgnn_scale.kernels.cpu.gather import gather
 from ocgnn_scale.kernels.cpu.intrinsics import WIDTH, fma, larger, load, peek, splat, store, total
+from ocgnn_scale.kernels.cpu.masks import drop_row
 from ocgnn_scale.kernels.cpu.products import GROUP, NO_WEIGHTS, project
 from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_for
 
 _TILE = 4 * GROUP
+
+_NOTHING = np.empty((0, 0), np.float32)
+
+
+class Dropout(NamedTuple):
+    """`Masks` for the kernel. A stream of -1 means no dropout."""
+
+    nodes: Array
+    rate: float = 0.0
+    key: int = 0
+    input_stream: int = -1
+    output_stream: int = -1
+    kept: Array = _NOTHING  # with an input stream, [R, F + G] that takes the joined rows after their dropout
 
 
 def run_tiles(
@@ -27,6 +43,7 @@ def run_tiles(
     relu: bool = False,
     center: Array = ABSENT,
     out: Array | None = None,
+    dropout: Dropout | None = None,
 ) -> Array:
     """Compute the rows `[aggregate of x | own row]`, where `own` may have no columns, and project them.
 
@@ -38,7 +55,8 @@ def run_tiles(
         out = empty(size, 1 if len(center) else width)
     threads = threads_for(size * (joined + 16) * 16)
     scratch = empty(threads, 2, _TILE, -(-max(joined, width) // WIDTH) * WIDTH + 3 * WIDTH // 2)
-    _run(rows, x, own, reduce, packed, width, relu, center, scratch, new_counter(), out, threads)
+    dropout = dropout or Dropout(rows.own)
+    _run(rows, x, own, reduce, packed, width, relu, center, dropout, scratch, new_counter(), out, threads)
     return out
 
 
@@ -52,6 +70,7 @@ def _run(
     width: int,
     relu: bool,
     center: Array,
+    dropout: Dropout,
     scratch: Array,
     counter: Array,
     out: Array,
@@ -79,8 +98,14 @@ def _run(
             for e in range(AHEAD):  # so that prefetching runs on into the next tile
                 sources[np.uint64(peek(ends, size - 1) + e)] = peek(next_sources, e)
             gather(x, own, sources, factors, ends, size, reduce == MAX, tile)
+            if dropout.input_stream >= 0:
+                _drop(tile, size, ZERO, x.shape[1], dropout, dropout.input_stream, low)
+                _drop(tile, size, x.shape[1], own.shape[1], dropout, dropout.input_stream + 1, low)
+                _finish(tile, size, dropout.kept.shape[1], np.bool_(False), center, dropout.kept, low)
             if packed.shape[1]:
                 project(tile, size, packed, z, x, own, next_sources, listed)
+            if dropout.output_stream >= 0:
+                _drop(z, size, ZERO, width, dropout, dropout.output_stream, low)
             _finish(z if packed.shape[1] else tile, size, width, relu, center, out, low)
         if not next_size:
             return
@@ -88,6 +113,14 @@ def _run(
         sources, next_sources = next_sources, sources
         factors, next_factors = next_factors, factors
         ends, next_ends = next_ends, ends
+
+
+@leaf
+def _drop(tile: Array, size: int, column: int, width: int, dropout: Dropout, stream: int, low: int) -> None:
+    """Apply a stream's masks to `width` columns of the tile."""
+    for i in range(size):
+        at = i * tile.shape[1] + column
+        drop_row(tile, tile, at, width, dropout.rate, dropout.key, stream, dropout.nodes, low + i)
 
 
 @leaf

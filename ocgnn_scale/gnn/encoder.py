@@ -7,14 +7,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from ocgnn_scale import kernels
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.gnn.inference import layerwise
 from ocgnn_scale.gnn.inputs import Inputs
-from ocgnn_scale.gnn.sampling.blocks import Batch, in_place
+from ocgnn_scale.gnn.sampling.blocks import Batch
 from ocgnn_scale.gnn.stages import Attention, Convolution, Linear, Stage
 from ocgnn_scale.graph import Graph
-from ocgnn_scale.kernels import Neighbors
+from ocgnn_scale.kernels import Masks, Neighbors
 from ocgnn_scale.kernels.neighbors import Reduce
 from ocgnn_scale.settings import Settings
 
@@ -95,9 +94,9 @@ class Encoder(BaseEncoder):
 
         self.stages: list[Stage] = []
         self.fanout: list[int] = []  # of each stage, the last first, as the sampler wants them
-        self._layer_starts = set()
+        self.layer_starts = set()
         for layer, (i, o) in enumerate(pairwise([inputs, *[settings.hidden] * (depth - 1), outputs])):
-            self._layer_starts.add(len(self.stages))
+            self.layer_starts.add(len(self.stages))
             for stage in kind.layer(i, o, settings.heads if layer < depth - 1 else 1):
                 self.add_module(f"stage{len(self.stages)}", stage)
                 self.stages.append(stage)
@@ -114,10 +113,14 @@ class Encoder(BaseEncoder):
 
     def forward(self, batch: Batch) -> Tensor:
         """[seeds, outputs] embeddings."""
-        return self.stages[-1].forward(*self._last_inputs(batch))
+        return self.stages[-1].forward(
+            *self._last_inputs(batch), masks=self._masks(batch, len(self.stages) - 1)
+        )
 
     def distance(self, batch: Batch, center: Tensor) -> Tensor:
         """[seeds] squared distances of the embeddings from the centre, through the fused op."""
+        if len(self.stages) == 1 and self.training and self.dropout:  # the fused op takes no masks
+            return super().distance(batch, center)
         return self.stages[-1].distance(*self._last_inputs(batch), center)
 
     def infer(self, inputs: Inputs, center: Tensor | None = None) -> Tensor:
@@ -138,26 +141,15 @@ class Encoder(BaseEncoder):
 
     def _last_inputs(self, batch: Batch) -> tuple[Tensor, Neighbors, Tensor]:
         """Run every stage but the last, and return what that one takes."""
-        x, block, own = self._first_inputs(batch)
-        for index in range(1, len(self.stages)):
-            x = self.stages[index - 1].forward(x, block, own)
-            if index in self._layer_starts:
-                x = self._dropped(x, batch, index - 1, stream=index + 1)
-            block, own = batch.blocks[index], x
-        return x, block, own
+        x, own = batch.x if batch.first_hop is None else batch.first_hop, batch.x
+        for index, stage in enumerate(self.stages[:-1]):
+            x = own = stage.forward(x, batch.blocks[index], own, masks=self._masks(batch, index))
+        return x, batch.blocks[-1], own
 
-    def _first_inputs(self, batch: Batch) -> tuple[Tensor, Neighbors, Tensor]:
-        """The features are read where they lie, so dropout meets them only once they are aggregated."""
-        x, block = batch.x if batch.first_hop is None else batch.first_hop, batch.blocks[0]
-        if not (self.training and self.dropout):
-            return x, block, batch.x
-        first = self.stages[0]
-        assert isinstance(first, Convolution)
-        x = own = self._dropped(kernels.aggregate(x, block, reduce=first.reduce), batch, 0, stream=0)
-        if first.own_weight is not None:
-            own = self._dropped(kernels.aggregate(batch.x, block.itself()), batch, 0, stream=1)
-        return x, in_place(batch.nodes[0]), own
-
-    def _dropped(self, rows: Tensor, batch: Batch, block: int, stream: int) -> Tensor:
-        rate = self.dropout if self.training else 0.0
-        return kernels.dropout(rows, batch.nodes[block], rate, batch.key, self._stream + stream)
+    def _masks(self, batch: Batch, index: int) -> Masks | None:
+        """A stage's dropout: on the aggregated features, and on its output where a layer ends."""
+        input_stream = self._stream if index == 0 else None
+        output_stream = self._stream + index + 2 if index + 1 in self.layer_starts else None
+        if not (self.training and self.dropout) or input_stream is output_stream is None:
+            return None
+        return Masks(batch.nodes[index], self.dropout, batch.key, input_stream, output_stream)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ocgnn_scale import kernels
-from ocgnn_scale.kernels import Neighbors
+from ocgnn_scale.kernels import Masks, Neighbors
 from ocgnn_scale.kernels.neighbors import Reduce
 
 
@@ -22,8 +22,16 @@ class Stage(nn.Module):
     """Whether a training step may multiply in bfloat16. Scoring never does."""
     width: int
 
-    def forward(self, x: Tensor, block: Neighbors, own: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The result may be written into `out`, where no gradient is needed."""
+    def forward(
+        self,
+        x: Tensor,
+        block: Neighbors,
+        own: Tensor,
+        *,
+        masks: Masks | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """`masks` are its dropout. The result may be written into `out`, where no gradient is needed."""
         raise NotImplementedError
 
     def distance(self, x: Tensor, block: Neighbors, own: Tensor, center: Tensor) -> Tensor:
@@ -44,9 +52,21 @@ class Convolution(Stage):
         self.own_weight = nn.Parameter(torch.empty(inputs, width)) if root else None
 
     def forward(
-        self, x: Tensor, block: Neighbors, own: Tensor, *, out: Tensor | None = None, projected: bool = False
+        self,
+        x: Tensor,
+        block: Neighbors,
+        own: Tensor,
+        *,
+        masks: Masks | None = None,
+        out: Tensor | None = None,
+        projected: bool = False,
     ) -> Tensor:
         rounds = self.training and self.bf16_product and torch.is_grad_enabled()
+        if masks is not None:
+            operands = self._operands(own, projected)
+            return kernels.aggregate_with_dropout(
+                x, block, masks=masks, relu=self.relu, bf16_product=rounds, **operands
+            )
         return kernels.aggregate(
             x, block, relu=self.relu, out=out, bf16_product=rounds, **self._operands(own, projected)
         )
@@ -80,6 +100,17 @@ class Attention(Stage):
         self.source = nn.Parameter(torch.empty(heads, width // heads))
         self.target = nn.Parameter(torch.empty(heads, width // heads))
 
-    def forward(self, x: Tensor, block: Neighbors, own: Tensor, *, out: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        block: Neighbors,
+        own: Tensor,
+        *,
+        masks: Masks | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
         z = kernels.attend(x, block, self.source, self.target)
-        return z.relu() if self.relu else z
+        z = z.relu() if self.relu else z
+        if masks is None or masks.output_stream is None:  # it is never the stage that reads the features
+            return z
+        return kernels.dropout(z, masks.nodes, masks.rate, masks.key, masks.output_stream)

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from ocgnn_scale.kernels import (
+    Masks,
     Neighbors,
     aggregate,
     aggregate_distance,
+    aggregate_with_dropout,
     attend,
     backends,
     parity,
@@ -237,3 +239,20 @@ def test_a_large_result_is_recycled_only_when_its_last_view_is_gone():
     del second
     decoy = torch.empty(2**17 * 72)  # the system would hand freed pages to this
     assert filled(3.0).data_ptr() == address != decoy.data_ptr()
+
+
+@pytest.mark.parametrize(("input_stream", "output_stream"), [(4, 9), (4, None), (None, 9)])
+@pytest.mark.parametrize(("width", "own", "seeds"), [(6, "x", 19), (70, 33, 3), (33, None, 19)])
+def test_fused_dropout_gives_what_separate_passes_give(input_stream, output_stream, width, own, seeds):
+    (x, rows, _, weight, own, own_weight), _ = arguments("aggregate", sampled(), width=width, out=40, own=own)
+    for table in (x, own):
+        if table is not None:
+            table.requires_grad_(input_stream is None)
+    leaves = [part for part in (x, weight, own, own_weight) if part is not None and part.requires_grad]
+    masks, found = Masks(rows.own, 0.3, torch.tensor([-5]), input_stream, output_stream), []
+    for name in ("numba", "torch"):
+        with use_backend(name):
+            assert backends.fuses_dropout(x) == (name == "numba")
+            z = aggregate_with_dropout(x, rows, weight, masks, own=own, own_weight=own_weight, relu=True)
+        found.append([z, *torch.autograd.grad((z[:seeds] + 1).square().sum(), leaves)])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-3)

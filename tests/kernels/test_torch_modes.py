@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ocgnn_scale import kernels
-from ocgnn_scale.kernels import backends, parity
+from ocgnn_scale.kernels import backends, parity, traced
 from ocgnn_scale.kernels.buckets import BUCKETS
 from ocgnn_scale.kernels.parity import random_rows, random_values, with_factors
 
@@ -49,6 +49,10 @@ def test_layers_and_their_loss_compile_to_one_graph_with_the_eager_gradients():
 
     compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(outcome(compiled), outcome(loss))
+
+
+def test_every_op_has_a_traced_form():
+    assert [op for op in parity.OPS if not hasattr(traced, op)] == []
 
 
 def test_a_compiled_function_may_sample():
