@@ -13,6 +13,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ocgnn_scale.datasets.tables.layout import RULE, SPACES, Layout, find_layout, squeeze
 from ocgnn_scale.datasets.tables.table import Column, Table, name_columns
 from ocgnn_scale.datasets.tables.text import shown
@@ -75,6 +77,8 @@ def load(
     notes = [f"{label}: skipped {layout.titles} title line(s) above the table"] * (layout.titles > 0)
     if rows.comments:
         notes.append(f"{label}: skipped {rows.comments:,} comment(s) among the rows, such as {rows.example}")
+    if layout.header is None and len(columns) == 2 and _drop_counts(db, sql):
+        notes.append(f"{label}: skipped its first row, which gives the numbers of nodes and edges")
     konect = _KONECT.match(head)
     table = Table(
         db,
@@ -89,6 +93,21 @@ def load(
     if rows.quoted and len(columns) > 1:
         _refuse_swallowed_rows(table, columns)
     return table
+
+
+def _drop_counts(db: "DuckDBPyConnection", sql: str) -> bool:
+    """Many edge lists begin with "N M", for N nodes and M edges. Few edges would fit that by chance."""
+    [(rows,)] = db.execute(f"SELECT count(*) FROM {sql}").fetchall()
+    if rows <= 10 or db.execute(f"SELECT c1 FROM {sql} LIMIT 1").fetchall() != [(str(rows - 1),)]:
+        return False
+    largest = (
+        f"(SELECT max(greatest(try_cast(c0 AS BIGINT), try_cast(c1 AS BIGINT))) FROM {sql} WHERE rowid > 0)"
+    )
+    fits = f"rowid = 0 AND try_cast(c0 AS BIGINT) IN ({largest}, {largest} + 1)"
+    if not db.execute(f"SELECT 1 FROM {sql} WHERE {fits}").fetchall():
+        return False
+    db.execute(f"CREATE OR REPLACE TABLE {sql} AS FROM {sql} OFFSET 1")
+    return True
 
 
 def _header_cells(layout: Layout) -> dict[str, str | None]:
@@ -111,13 +130,14 @@ class _Copy:
         self.example = ""
 
     def write(self, path: Path, pieces: Iterable[str]) -> None:
-        spaced = self.layout.separator == SPACES
-        with path.open("w", encoding="utf-8", newline="") as file:
+        separator = self.layout.separator
+        with path.open("wb") as file:
             for text in pieces:
-                text = f"\n{squeeze(text) if spaced else text}\n"
+                text = f"\n{squeeze(text) if separator == SPACES else text}\n"
+                data = _SUSPECT.sub(self._row_or_nothing, text).encode(errors="replace")
                 self.quoted = self.quoted or '"' in text
-                self.padded = self.padded or not text.isascii() or (self.quoted if spaced else " " in text)
-                file.write(_SUSPECT.sub(self._row_or_nothing, text)[1:-1])
+                self.padded = self.padded or not text.isascii() or _has_padding(data, separator)
+                file.write(memoryview(data)[1:-1])
 
     def _row_or_nothing(self, found: re.Match[str]) -> str:
         line = found[1].lstrip()
@@ -138,6 +158,17 @@ class _Copy:
         if separator == SPACES or f"{separator} " in line or separator not in line:
             return True
         return line.count(separator) + 1 < self.layout.width and not re.match(r"[#%]+\s+\d", line)
+
+
+def _has_padding(lines: bytes, separator: str) -> bool:
+    """Whether a space stands at the end of a cell. If none does, DuckDB need not trim them all."""
+    if b" " not in lines or (separator == SPACES and b'"' not in lines):
+        return False
+    text = np.frombuffer(lines, np.uint8)
+    spaces = np.flatnonzero(text == ord(" "))
+    ends = np.zeros(256, bool)
+    ends[list(f'{separator}"\n'.encode())] = True
+    return bool(ends[text[spaces - 1]].any() or ends[text[spaces + 1]].any())
 
 
 def _refuse_bad_line(copy: Path, label: str, layout: Layout) -> None:

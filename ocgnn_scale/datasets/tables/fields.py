@@ -10,7 +10,7 @@ from typing import Any
 
 from ocgnn_scale.datasets.tables import dates, units, vectors
 from ocgnn_scale.datasets.tables.names import STEP_NAMES, key, names_a_code
-from ocgnn_scale.datasets.tables.plain import GAP_WORDS, STORED, plain_numbers, unread
+from ocgnn_scale.datasets.tables.plain import STORED, plain_numbers, unread
 from ocgnn_scale.datasets.tables.spellings import (
     COMMA,
     COUNTED_TIME,
@@ -27,6 +27,7 @@ from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 
 _SAMPLE = 1_000  # cells on which a spelling is tried before it is tried on all
+_WORD = re.compile(r"[^\W\d](?!\w* \d+, \d{4})")  # starts with a letter, and is no date such as "May 1, 2024"
 _PLAIN_WIDTH = string.ascii_lowercase + string.digits + " "
 _FULL_WIDTH = "".join(chr(ord(letter) + 0xFEE0) for letter in _PLAIN_WIDTH[:-1]) + "\u3000"
 _RARE = 0.001  # a category with a smaller share of the rows counts only as a rare value
@@ -155,9 +156,10 @@ def _candidates(table: Table, column: Column) -> list[Spelling]:
     """The spellings worth trying on a column of which nothing is known."""
     if column.stored != "TEXT":
         return [STORED["date" if column.stored == "TIME" else "number"]]
-    cells = [cell for cell in table.samples[column] if cell.lower() not in GAP_WORDS]
-    only_words = len(set(cells)) > 1 and not re.search(r"\d", "".join(cells))
-    return [] if only_words else SPELLINGS
+    cells = table.samples[column]
+    if len(set(cells)) > 1 and all(map(_WORD.match, cells)):
+        return [YES_NO] if {cell.lower() for cell in cells} <= {*"tfyn", "true", "false", "yes", "no"} else []
+    return SPELLINGS
 
 
 def _candidates_for(column: Column, field: Field) -> list[Spelling]:

@@ -10,8 +10,6 @@ from ocgnn_scale.datasets.tables.table import Column, Table
 STORED = {"number": Spelling("number", "", "@::DOUBLE"), "date": Spelling("date", "", "@")}
 """For columns that have a type."""
 
-GAP_WORDS = frozenset(re.findall(r"'([^']+)'", GAPS))
-
 _LOOKS = {
     ".": re.compile(r"[-+\d.eE]*"),
     ",": re.compile(r"[-+\d,eE]*"),
@@ -34,11 +32,7 @@ def plain_numbers(table: Table, columns: Sequence[Column]) -> dict[Column, list[
         for column in columns
         if column.stored in ("INTEGER", "FLOAT", "DOUBLE") and table.samples[column]
     }
-    samples = {
-        column: "".join(cell for cell in table.samples[column] if cell.lower() not in GAP_WORDS)
-        for column in columns
-        if column.stored == "TEXT"
-    }
+    samples = {column: "".join(table.samples[column]) for column in columns if column.stored == "TEXT"}
     for mark, look in _LOOKS.items():
         likely = [c for c, cells in samples.items() if cells and c not in found and look.fullmatch(cells)]
         found |= _confirmed(table, likely, mark) if likely else {}

@@ -112,6 +112,8 @@ class Roles:
         if name == key(self.given["label"] or ""):
             return VERDICT
         if verdicts.has_label_name(table, column):
+            if verdicts.holds_amounts(table, column):
+                return None
             if verdicts.holds_names(table, column):
                 return NAMES
             return None if verdicts.holds_tiers(table, column) else VERDICT

@@ -51,9 +51,9 @@ _OFFSETS = " ".join(f"WHEN '{zone}' THEN '{offset}'" for zone, offset in re.find
 _ZONED = rf"""CASE WHEN @ NOT LIKE '____-%' AND @ NOT LIKE '____/%' THEN NULL
     WHEN @[-1] < 'A' OR @[-1] = 'Z' THEN {_ISO}
     WHEN @[-3:] IN (' AM', ' PM') THEN {_date("%Y-%m-%d", "%Y/%m/%d")}
-    ELSE epoch(try_cast(coalesce(
-        regexp_replace(regexp_replace(@, ' \w+$', ''), '^(\S+ \d+:\d+)$', '\1:00')
-            || CASE regexp_extract(@, ' (\w+)$', 1) {_OFFSETS} END, @) AS TIMESTAMPTZ)) END"""
+    WHEN regexp_matches(@, ' \w+/[\w/-]+$') THEN epoch(try_cast(@ AS TIMESTAMPTZ))
+    ELSE epoch(try_cast(regexp_replace(regexp_replace(@, '( [-+]\d+)? \w+$', ''), '^(\S+ \d+:\d+)$', '\1:00')
+        || CASE regexp_extract(@, ' (\w+)$', 1) {_OFFSETS} END AS TIMESTAMPTZ)) END"""
 _BARE = "try_cast(@ AS DOUBLE)"
 _COUNTED_TIME = f"""CASE WHEN {_BARE} BETWEEN 3e8 AND 4e9 THEN {_BARE}
     WHEN {_BARE} BETWEEN 3e11 AND 4e12 THEN {_BARE} / 1e3
@@ -74,8 +74,7 @@ POINT, COMMA = _dressed(".", ","), _dressed(",", ".")
 YES_NO = Spelling(
     "number",
     "yes or no",
-    "CASE WHEN lower(@) IN ('true', 'yes', 't', 'y', '1') THEN 1.0 "
-    "WHEN lower(@) IN ('false', 'no', 'f', 'n', '0') THEN 0.0 END::DOUBLE",
+    "(list_position(['true', 'false', 'yes', 'no', 't', 'f', 'y', 'n', '1', '0'], lower(@)) % 2)::DOUBLE",
 )
 COUNTED_TIME = Spelling("date", "counted", _COUNTED_TIME)
 """Unix time in any usual unit, 20240131, or a spreadsheet's day number; only under a name such as "date"."""

@@ -105,7 +105,7 @@ def _read_others(columns: Columns, wanted: Roles, saved: Sequence[Field] | None,
         values = () if key(reading.column.name) in wanted.features else reading.field.categories
         if verdicts.are_splits(values):
             columns.barred[reading.column] = roles.SPLIT
-        elif verdicts.are_verdicts(values):
+        elif verdicts.are_verdicts(table, reading.column, values):
             columns.barred[reading.column] = roles.VERDICT
         else:
             columns.readings.append(reading)

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ocgnn_scale.datasets.tables.names import key
+from ocgnn_scale.datasets.tables.spellings import GAPS
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _SAMPLE_ROWS = 256
+_GAP_WORDS = frozenset(re.findall(r"'([^']+)'", GAPS))
 
 
 @dataclass(frozen=True)
@@ -72,13 +74,15 @@ class Table:
 
     @cached_property
     def samples(self) -> dict[Column, list[str]]:
-        """The filled cells of the first rows, as text. They suggest a role or a spelling, and prove none."""
+        """The first rows' cells as text, without gaps. They suggest a role or a spelling, and prove none."""
         rows = self.db.sql(f"FROM {self.sql} LIMIT {_SAMPLE_ROWS}").to_arrow_table()
         samples = {}
         for column in self.columns:
             cells = rows[column.sql].drop_null().to_pylist()
-            whole = ".0" if column.stored in ("FLOAT", "DOUBLE") else ""
-            samples[column] = [str(cell).removesuffix(whole) for cell in cells]
+            if column.stored == "TEXT":
+                samples[column] = [cell for cell in cells if cell.lower() not in _GAP_WORDS]
+            else:
+                samples[column] = [str(cell).removesuffix(".0") for cell in cells]
         return samples
 
     @property

@@ -2,7 +2,6 @@
 
 import re
 
-from ocgnn_scale.datasets.tables.plain import GAP_WORDS
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 
@@ -20,7 +19,7 @@ _FEWEST = 8  # different values, before mixed units are amounts and not the name
 
 def find_unit(table: Table, column: Column) -> str:
     """The unit of a column's first cells, in lower case and in the singular, or "" if they have none."""
-    cells = [cell for cell in table.samples[column] if cell.lower() not in GAP_WORDS]
+    cells = table.samples[column]
     if column.stored != "TEXT" or not any(re.match(_CELL, cell) for cell in cells[:8]):
         return ""
     matches = [found for cell in cells if (found := re.match(_CELL, cell))]

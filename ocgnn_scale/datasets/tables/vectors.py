@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from ocgnn_scale.datasets.tables.names import declared_role
-from ocgnn_scale.datasets.tables.plain import GAP_WORDS
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.system.limits import MAX_FEATURES
@@ -15,7 +14,8 @@ from ocgnn_scale.system.limits import MAX_FEATURES
 _NUMBER = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|NaN|None|null|NULL)"
 _BRACKETED = re.compile(r"\[.*\]|\{[^:]*\}|\([^()]*,[^()]*\)|(?:tensor|array)\(\[.*", re.DOTALL)
 _BARE = re.compile(rf"{_NUMBER}(?:\s*[,;|]\s*{_NUMBER})++|[-+]?\d*\.\d++(?:\s+{_NUMBER})++")
-_GROUPED = re.compile(r"[-+]?[\d.]+,\d+|[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?")  # one number after all
+# One number after all: with a decimal comma, with thousands, or in an accountant's brackets.
+_GROUPED = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?|[-+(]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?\)?")
 _FACTS = {"length": "len(@)", "mean": "list_avg(@)", "largest": "list_max(@)"}
 _MEMBERS = 16  # the commonest entries of lists of words, each of which becomes a feature
 _USUAL = 0.9  # where this share of the lists has one length, they are vectors
@@ -24,15 +24,17 @@ _USUAL = 0.9  # where this share of the lists has one length, they are vectors
 def holds_lists(table: Table, column: Column) -> bool:
     if column.stored != "TEXT":
         return column.stored == "LIST"
-    cells = [cell for cell in table.samples[column][:32] if cell.lower() not in GAP_WORDS]
+    cells = table.samples[column][:32]
     if column.name.endswith("[]") and not declared_role(column.name):  # as Neo4j declares one
         return bool(cells)
-    if cells and all(map(_BRACKETED.fullmatch, cells)):
+    if all(map(_GROUPED.fullmatch, cells)):
+        return False
+    if all(map(_BRACKETED.fullmatch, cells)):
         return True
     several = [cell for cell in cells if _BARE.fullmatch(cell)]
-    single = [cell for cell in cells if re.fullmatch(_NUMBER, cell)]
-    is_number = all(map(_GROUPED.fullmatch, several))
-    return len(several) + len(single) == len(cells) and len(several) > len(single) and not is_number
+    if 2 * len(several) <= len(cells) or all(map(_GROUPED.fullmatch, several)):
+        return False
+    return all(cell in several or re.fullmatch(_NUMBER, cell) for cell in cells)
 
 
 class Lists:

@@ -17,6 +17,7 @@ _ACCUSATION = re.compile(
 )
 _TIERS = {"bronze", "silver", "gold", "platinum", "basic", "standard", "premium", "vip", "economy", "retail"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing", "holdout"}
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
 _FEW = 32  # values of a column that is looked at as a verdict
 _FEWEST_NUMBERS = 8  # fewer rows than this may each have a class of their own
 
@@ -32,6 +33,14 @@ def has_label_name(table: Table, column: Column) -> bool:
     """Beside a column "x", "y" is a coordinate. A graph database's "label" is a node's type."""
     name = key(column.repeats or column.name)
     return name in LABEL_NAMES and not (name == "y" and table.find(["x"])) and not declared_role(column.name)
+
+
+def holds_amounts(table: Table, column: Column) -> bool:
+    """Whether a "target" or a "y" is a quantity, such as a sales target: class numbers are small and whole."""
+    values = [cell for cell in _values(table, column) if meaning(cell) != -1]
+    if key(column.name) not in ("target", "y") or not all(map(_NUMBER.fullmatch, values)):
+        return False
+    return any((found := meaning(cell)) is None or found > 10 * len(values) for cell in values)
 
 
 def holds_names(table: Table, column: Column) -> bool:
@@ -66,15 +75,14 @@ def named_like_a_verdict(table: Table, column: Column) -> bool:
     if all(meaning(cell) in (-1, 0, 1) for cell in values):
         return True
     weak = set(said) <= {"target", "y", "label", "labels", "bad", "bot"}
-    is_score = all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell) or meaning(cell) == -1 for cell in values)
+    is_score = all(_NUMBER.fullmatch(cell) or meaning(cell) == -1 for cell in values)
     return not weak and (column.stored == "TIME" or not is_score)
 
 
-def are_verdicts(categories: Sequence[str]) -> bool:
-    """Whether a column's common values accuse some rows, as "closed: fraud" does."""
-    return len(categories) <= _FEW and any(
-        _ACCUSATION.fullmatch(w) for cell in categories for w in words(cell)
-    )
+def are_verdicts(table: Table, column: Column, categories: Sequence[str]) -> bool:
+    """Whether a column's values accuse some rows, as "closed: fraud" does. Those rows may be very few."""
+    values = _values(table, column) if len(categories) == 1 else categories
+    return len(values) <= _FEW and any(_ACCUSATION.fullmatch(word) for cell in values for word in words(cell))
 
 
 def are_splits(categories: Sequence[str]) -> bool:

@@ -148,6 +148,11 @@ def test_what_would_be_misread_is_refused_by_name(text, message, load):
         load(text)
 
 
+def test_a_first_line_of_counts_is_no_edge(load):
+    ring = "".join(f"{at} {(at + 1) % 12}\n" for at in range(12))
+    assert (load("12 12\n" + ring).num_nodes, load("3 12\n" + ring).num_nodes) == (12, 13)
+
+
 def test_an_address_of_several_lines_is_one_cell(load):
     assert load('from,to,memo\na,b,"12 High St\n# 4, Leeds, UK"\nb,c,x\n').num_nodes == 3
 

@@ -36,6 +36,7 @@ def test_verdicts_and_splits_are_no_features_unless_a_flag_says_so():
         "target_market": ["EU", "US"],
         "verified": [0, 1],
     }
+    barred["status"] = ["fraud"] + ["active"] * 11
     graph = of_nodes(barred | kept)
     assert list(kinds(graph)) == list(kept) and graph.y is None
     assert all(repr(name) in graph.notes[1].partition("not used")[2] for name in barred)
@@ -55,6 +56,7 @@ def test_verdicts_and_splits_are_no_features_unless_a_flag_says_so():
         ("class", ["consumer", "wealth", "business"], "feature"),
         ("class", [1, 2, 3], "feature"),
         ("label", ["gold", "silver"], "feature"),
+        ("target", [1500, 2000, 900], "feature"),
         ("class", [0, 1, 2], "label"),
         ("class", ["1", "2", "unknown"], "label"),
         ("class", ["licit", "illicit"], "label"),
@@ -100,6 +102,8 @@ def test_named_time_zones_and_short_years_give_the_right_times():
     born = ["1955-01-13", "1968-01-13", "1999-01-13", "2004-01-13"]
     graph = of_nodes({"a": zoned, "b": [f"13/01/{day[2:4]}" for day in born]})
     assert graph.x == pytest.approx(of_nodes({"a": right, "b": born}).x)
+    with pytest.raises(InputError, match="'2024-01-01 12:00:00 XYZ' is not a date"):
+        of_nodes({"a": [*zoned, "2024-01-01 12:00:00 XYZ"]})
 
 
 def test_numbers_with_a_unit_are_numbers_in_that_unit():
@@ -130,6 +134,11 @@ def test_a_vector_in_any_spelling_gives_a_feature_for_each_entry():
     assert (of_nodes(dict.fromkeys(columns, rows), encoding=graph.encoding).x == graph.x).all()
     with pytest.raises(InputError, match=r"row 12, column 'v'.*does not have 3 numbers"):
         of_nodes({"v": [rows[0]] * 11 + [[0.5]]})
+
+
+def test_numbers_with_a_comma_are_no_vectors():
+    graph = of_nodes({"a": ["0,5", "1,25e-05"], "b": ["(1,200)", "(3,400.50)"]})
+    assert graph.x == pytest.approx(of_nodes({"a": [0.5, 1.25e-5], "b": [-1200, -3400.5]}).x)
 
 
 def test_lists_of_any_length_give_facts_about_them():
