@@ -56,7 +56,7 @@ def with_attributes(
         encoding=encoding,
         needs_features=raw.features is None,
     )
-    fields = raw.fields | {"notes": (*raw.fields.get("notes", ()), *found.fields["notes"])}
+    fields: dict[str, Any] = raw.fields | {"notes": (*raw.fields.get("notes", ()), *found.fields["notes"])}
     if "y" in found.fields and "y" not in fields:
         fields |= {name: found.fields[name] for name in ("y", "class_names")}
     if not found.fields["feature_names"]:

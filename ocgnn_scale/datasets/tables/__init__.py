@@ -5,8 +5,8 @@
 2. Find its roles. `survey` asks `roles` (with `names`, `id_column` and `verdicts`) which column is which,
    `identity` (with `ids` and `sides`) who the nodes are, and `fields` (with `plain`, `spellings`, `dates`,
    `units` and `vectors`) what the other columns hold. `summary` tells the user.
-3. Build the graph. `measures` takes the values for each node, `encoders` turns those into features, `labels`
-   reads the labels, and `load` puts it all together.
+3. Build the graph. `measures` and `edge_statistics` take the values for each node, `features` and `encoders`
+   turn those into features, `labels` reads the labels, and `load` puts it all together.
 """
 
 from ocgnn_scale.datasets.tables.load import load_tables

@@ -85,7 +85,8 @@ def discover(
     counted = {column: dates.counted_spellings(table, column) for column in cells}
     plain = plain_numbers(table, [column for column in cells if not (counted[column] or unit_of[column])])
     fits = {
-        column: plain.get(column) or _fitting(table, cell, [*counted[column], *_candidates(table, column)])
+        column: plain.get(column)
+        or _fitting(table, cell, [*counted[column], *_candidates(table, column, unit_of[column])])
         for column, cell in cells.items()
     }
     text = [column for column, spellings in fits.items() if not spellings]
@@ -152,8 +153,10 @@ def _without_unit(table: Table, column: Column, unit: str) -> Column:
     return units.without_unit(table, column, unit) if unit and column.stored == "TEXT" else column
 
 
-def _candidates(table: Table, column: Column) -> list[Spelling]:
+def _candidates(table: Table, column: Column, unit: str) -> list[Spelling]:
     """The spellings worth trying on a column of which nothing is known."""
+    if unit:
+        return [POINT, COMMA]
     if column.stored != "TEXT":
         return [STORED["date" if column.stored == "TIME" else "number"]]
     cells = table.samples[column]

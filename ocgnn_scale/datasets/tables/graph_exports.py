@@ -14,7 +14,7 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import check_unseen
 
 _REMEDY = "export it again, or give its edges as a table"
-_ATTRIBUTES = re.compile(r"^[^#\s,;|]+(?P<gap>[ \t,;|])[^\s,;|]+(?P=gap)\{(\}$|['\"])", re.MULTILINE)
+_ATTRIBUTES = re.compile(r"^(?!# )[^\s,;|]+(?P<gap>[ \t,;|])[^\s,;|]+(?P=gap)\{(\}$|['\"])", re.MULTILINE)
 _COMMENTS = r"\A(?:(?:[#%]|Creator|Version).*\n|\n)*+\s*"
 
 
@@ -55,7 +55,7 @@ def reader_for(head: str, label: str) -> Callable[[Iterator[str], str], Export] 
     for name, signature in _UNREADABLE.items():
         if re.search(signature, start):
             raise InputError(f"{label}: is {name}, which cannot be read; export its edges as CSV or GraphML")
-    first = re.search(r"^[^#\s].*", start, re.MULTILINE)
+    first = re.search(r"^(?!# |#$)\S.*", start, re.MULTILINE)
     return _networkx_edge_list if first and _ATTRIBUTES.match(first[0]) else None
 
 
@@ -103,7 +103,7 @@ def _networkx_edge_list(pieces: Iterator[str], label: str) -> Export:
     """Lines such as `a b {'weight': 2}`. NetworkX reads the attributes as literals, and runs no code."""
     import networkx
 
-    lines = [line for line in "".join(pieces).split("\n") if line.strip() and not line.startswith("#")]
+    lines = [line for line in "".join(pieces).split("\n") if line.strip("# ") and not line.startswith("# ")]
     gap = re.split(r"[^ \t,;|]+", lines[0])[1]
     for line in lines:
         if not _ATTRIBUTES.match(line):  # NetworkX would skip some of these

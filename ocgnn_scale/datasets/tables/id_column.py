@@ -43,7 +43,7 @@ def choose(nodes: Table, columns: Sequence[Column], ends: Sequence[str]) -> Colu
         ON CASE WHEN suffix(cell, '.0') THEN cell[:-3] ELSE cell END = id
         GROUP BY position ORDER BY position"""
     ).fetchall()
-    met = {candidates[position]: count for position, count, _ in counts}
+    met: dict[Column, int] = {candidates[position]: count for position, count, _ in counts}
     if not met:
         return default
     linked = counts[0][2]

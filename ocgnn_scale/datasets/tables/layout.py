@@ -117,7 +117,7 @@ def find_layout(head: str, separator: str, label: str, named: Collection[str] = 
     if (
         following
         and rows[first].filled < following[0].filled
-        and _differs_from(*following, rows[first + 2 :])
+        and _differs_from(following[0], rows[first + 2 :])
     ):
         nearby.append(first + 1)  # under the names of groups of columns
     at = next((at for at in nearby if names_columns(rows[at])), None)

@@ -109,7 +109,8 @@ def read_tables(
         roles.check_named(demanded, "to make a feature of", [links, nodes] if nodes else [links])
         if saved and not two_sides:
             two_sides = saved.roles.get("sides", None if links.bipartite else sides.SHARED)
-        found = survey(links, nodes, roles, two_sides, saved and (saved.edge_fields, saved.node_fields))
+        saved_fields = (saved.edge_fields, saved.node_fields) if saved else None
+        found = survey(links, nodes, roles, two_sides, saved_fields)
         if needs_features and not saved:
             require_features(found)
 

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -57,7 +57,11 @@ def find_parts(source: str | os.PathLike[str], scratch: Path) -> Iterator[Part]:
         inside = Path(source).relative_to(path).parts if path in Path(source).parents else ()
         if path.is_dir() and "**" in str(source):
             continue  # its files are matches of their own
-        yield from _expand(Part(path, str(path), path.name.lower()), inside, scratch, unpacked=False)
+        matched = (
+            step for step in (path if path.is_dir() else path.parent).parts if step not in Path(source).parts
+        )
+        part = Part(path, str(path), path.name.lower(), partition=_partition(matched))
+        yield from _expand(part, inside, scratch, unpacked=False)
 
 
 def _expand(part: Part, inside: tuple[str, ...], scratch: Path, unpacked: bool) -> Iterator[Part]:
@@ -101,7 +105,11 @@ def _folder_parts(folder: Part, inside: tuple[str, ...], scratch: Path, unpacked
         others = f", only {', '.join(map(str, names[:8]))}" if names else ""
         raise InputError(f"{folder.label}: holds no {wanted}{others}; name a table file")
     for name in chosen:
-        pairs = (unquote(step).partition("=") for step in name.parent.parts if "=" in step)
-        partition = {column: None if cell == _NO_PARTITION else cell for column, _, cell in pairs}
+        partition = folder.partition | _partition(name.parent.parts)
         part = Part(folder.path / name, f"{folder.label}/{name}", name.name.lower(), partition=partition)
         yield from _expand(part, (), scratch, unpacked)
+
+
+def _partition(folders: Iterable[str]) -> dict[str, str | None]:
+    pairs = (unquote(folder).partition("=") for folder in folders if "=" in folder)
+    return {column: None if cell == _NO_PARTITION else cell for column, _, cell in pairs}

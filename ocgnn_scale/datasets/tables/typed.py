@@ -71,7 +71,7 @@ def frame_of_records(records: Sequence[Mapping[Any, Any]]) -> dict[str, "pa.Arra
 
     columns = {}
     for name in dict.fromkeys(name for record in records for name in record):
-        cells = [record.get(name) for record in records]
+        cells: list[Any] = [record.get(name) for record in records]
         cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]  # NumPy and torch
         try:
             columns[str(name)] = pa.array(cells, from_pandas=True)

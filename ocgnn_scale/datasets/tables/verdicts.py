@@ -36,7 +36,7 @@ def has_label_name(table: Table, column: Column) -> bool:
 
 
 def holds_amounts(table: Table, column: Column) -> bool:
-    """Whether a "target" or a "y" is a quantity, such as a sales target: class numbers are small and whole."""
+    """Whether a "target" or a "y" is a quantity, such as a sales target. Class numbers are small."""
     values = [cell for cell in _values(table, column) if meaning(cell) != -1]
     if key(column.name) not in ("target", "y") or not all(map(_NUMBER.fullmatch, values)):
         return False

@@ -25,7 +25,7 @@ def sheet_text(part: Part, max_columns: int) -> Iterator[str]:
     # openpyxl warns of every style and extension that it does not know.
     with reading(part.label, _REMEDY), part.path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         sheet = _choose_sheet(openpyxl.load_workbook(file, read_only=True, data_only=True), part)
-        rows = []
+        rows: list[list[Any]] = []
         for cells in _rows(sheet):
             if len(cells) > max_columns or len(rows) == _MAX_ROWS:
                 raise InputError(

@@ -153,7 +153,7 @@ def _with_partition(table: Table, partition: dict[str, str | None]) -> Table:
     columns = list(table.columns)
     for name, cell in partition.items():
         if not table.find([key(name)]):
-            columns.append(column := Column(name, f"c{len(columns)}"))
+            columns.append(column := Column(name, f"c{len(columns)}", named=table.has_header))
             table.db.execute(f"ALTER TABLE {table.sql} ADD COLUMN {column.sql} VARCHAR")
             table.db.execute(f"UPDATE {table.sql} SET {column.sql} = $1", [cell])
     return replace(table, columns=columns)

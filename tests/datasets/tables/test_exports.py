@@ -93,6 +93,10 @@ def test_the_attributes_in_an_edge_list_of_networkx_are_columns(delimiter, tmp_p
     assert "numbers 'amount'" in graph.notes[0]
 
 
+def test_hashtags_in_an_edge_list_of_networkx_are_no_comments(load):
+    assert load("# tags\n#a #b {}\nc #a {}\n").ids.to_pylist() == ["c", "#a", "#b"]
+
+
 def test_the_headers_of_neo4j_state_the_roles(load):
     nodes = "name,key:ID,:LABEL,age:int,secret:IGNORE,v:float[],is_fraud:boolean\n"
     nodes += "".join(f"n{at},k{at},{'AB'[at % 2]},{at},1,{at};0.5,{at == 0}\n" for at in range(4))

@@ -113,8 +113,9 @@ def test_every_container_gives_the_same_graph(way, written, clean, contents):
 
 def test_the_folders_of_a_partitioned_export_are_a_column(written):
     written({"e/kind=card/0.csv": FIRST, "e/kind=wire/0.csv": SECOND})
-    assert "4 rows in 2 parts" in (graph := load_tables("e")).notes[0]
-    assert "share of kind = wire (out)" in graph.feature_names
+    for name in ("e", "e/*", "e/**/*.csv"):
+        assert "4 rows in 2 parts" in (graph := load_tables(name)).notes[0]
+        assert "share of kind = wire (out)" in graph.feature_names
 
 
 def test_nested_objects_and_mixed_types_in_json_are_columns(written):

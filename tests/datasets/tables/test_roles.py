@@ -103,7 +103,7 @@ def test_named_time_zones_and_short_years_give_the_right_times():
     graph = of_nodes({"a": zoned, "b": [f"13/01/{day[2:4]}" for day in born]})
     assert graph.x == pytest.approx(of_nodes({"a": right, "b": born}).x)
     with pytest.raises(InputError, match="'2024-01-01 12:00:00 XYZ' is not a date"):
-        of_nodes({"a": [*zoned, "2024-01-01 12:00:00 XYZ"]})
+        of_nodes({"a": [*(zoned * 2), "2024-01-01 12:00:00 XYZ"]})
 
 
 def test_numbers_with_a_unit_are_numbers_in_that_unit():
