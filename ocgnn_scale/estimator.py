@@ -14,20 +14,22 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from ocgnn_scale import progress
 from ocgnn_scale.datasets import as_graph
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
-from ocgnn_scale.decision.explanation import Explanation, Names
+from ocgnn_scale.decision.calibration import Cut
+from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
-from ocgnn_scale.engine import Executor
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.fitting import Training, new_model
 from ocgnn_scale.gnn.module_encoder import ModuleEncoder
 from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.gnn.training.loop import EpochCallback
-from ocgnn_scale.graph import Graph, neighborhood
+from ocgnn_scale.graph import Graph
 from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
+from ocgnn_scale.scoring import Scoring
 from ocgnn_scale.settings import SHARE, Settings, checked
 from ocgnn_scale.storage.modelfile import load_model, save_model
 from ocgnn_scale.storage.run_folder import model_folder
@@ -62,6 +64,7 @@ class OCGNN(Settings):
     After `fit`, `decision_scores_` and `labels_` hold the training graph's scores and flags, `threshold_` is
     the score above which a node is flagged, and `history_` has the loss and squared radius at each step.
     `test_scores_` are those of the nodes `protocol_.test`, out of fold where their labels were trained on.
+    After `predict`, `score_table` or `explain`, `drift_` says how that graph differs from the training graph.
     """
 
     loss: Loss | None = None
@@ -129,22 +132,21 @@ class OCGNN(Settings):
     ) -> Columns:
         """The columns of `scores.csv`, in the order of the graph's nodes, or of `nodes`.
 
+        The graph is compared with the training graph, and where ordinary nodes have moved, the threshold is
+        set again. `drift_` then says what was found. Given `nodes`, the results are those of the full pass.
+        """
+        if false_alarm_rate is not None:
+            self._model().calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
+        scoring = self._scoring(graph, nodes, ranks, flags=True)
+        return scoring.table(self._compare(scoring, false_alarm_rate))
+
+    @_plain_torch()
+    def decision_function(self, graph: Any, nodes: Any = None) -> NDArray[np.float32]:
+        """Scores, on any graph with the same features. Higher is more anomalous.
+
         Given `nodes`, only their neighbourhoods are read, and the scores are those of the full pass.
         """
-        model = self._model()
-        if false_alarm_rate is not None:
-            model.calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
-        run, rows, _ = self._executor(graph, nodes, ranks)
-        values = run[model.head.name].cpu()[rows]
-        if not values.isfinite().all():
-            raise InputError(
-                "some scores overflow: the features are far larger than the model's training graph's"
-            )
-        return model.results(values, false_alarm_rate)
-
-    def decision_function(self, graph: Any, nodes: Any = None) -> NDArray[np.float32]:
-        """Scores, on any graph with the same features. Higher is more anomalous."""
-        return self.score_table(graph, nodes)["score"]
+        return self._scoring(graph, nodes, SOLO, flags=False).scores()
 
     def predict(
         self, graph: Any, nodes: Any = None, *, false_alarm_rate: float | None = None
@@ -155,14 +157,13 @@ class OCGNN(Settings):
     @_plain_torch()
     def embed(self, graph: Any, nodes: Any = None, *, ranks: Ranks = SOLO) -> NDArray[np.float32]:
         """[nodes, embedding_dim] exact embeddings. Under the classify objective, the logits."""
-        run, rows, _ = self._executor(graph, nodes, ranks)
-        return self._model().network.embeddings(run).cpu()[rows].numpy()
+        return self._scoring(graph, nodes, ranks, flags=False).embeddings()
 
     @_plain_torch()
     def explain(self, graph: Any, nodes: Any, *, ranks: Ranks = SOLO) -> list[Explanation]:
         """For each of `nodes`, the base detectors, the features and the neighbours that drive its score."""
-        run, rows, names = self._executor(graph, nodes, ranks)
-        return self._model().explain(run, np.arange(run.graph.num_nodes)[rows].tolist(), names)
+        scoring = self._scoring(graph, nodes, ranks, flags=True)
+        return scoring.explain(self._compare(scoring))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder. It replaces a saved model, but a finished run's only if asked."""
@@ -223,16 +224,17 @@ class OCGNN(Settings):
         model.settings = replace(model.settings, device=self.device, backend=self.backend)
         return model
 
-    def _executor(self, graph: Any, nodes: Any, ranks: Ranks) -> tuple[Executor, Any, Names]:
-        """On as much of the graph as bears on `nodes`. Also their rows in it, and the ids of rows."""
+    def _scoring(self, graph: Any, nodes: Any, ranks: Ranks, *, flags: bool) -> Scoring:
         model = self._model()
         whole: Graph = as_graph(graph, directed=model.settings.directed, encoding=self.encoding_ or {})
         whole = model.signature.conform(whole, model.settings)
-        rows = slice(None) if nodes is None else whole.locate(nodes)
-        if nodes is None or model.settings.node_vectors:
-            return model.executor(whole, ranks), rows, whole.names
-        part, rows, ball = neighborhood(whole, rows, model.reach)
-        return model.executor(part, ranks), rows, lambda positions: whole.names(ball[positions])
+        return Scoring(model, whole, None if nodes is None else whole.locate(nodes), ranks, flags=flags)
+
+    def _compare(self, scoring: Scoring, false_alarm_rate: float | None = None) -> Cut:
+        cut, self.drift_ = scoring.compare(false_alarm_rate)
+        for note in self.drift_.notes:
+            progress.say(note)
+        return cut
 
 
 def _labels(columns: Columns) -> NDArray[np.int64]:

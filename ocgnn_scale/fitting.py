@@ -175,8 +175,11 @@ class Training:
         if run.graph is not self.graph:  # inductive training saw only a part
             run.columns.clear()
             run = model.executor(self.graph, run.ranks)
-        model.calibrator.fit(model.head.table(run[model.head.name].cpu())["score"], self.held_out)
-        model.notes = [*model.head.describe(), *model.calibrator.describe()]
+        scores = model.head.table(run[model.head.name].cpu())["score"]
+        model.calibrator.fit(scores, self.held_out)
+        if model.calibrator.adapts:
+            model.reference.fit(self.graph, scores, self.held_out)
+        model.notes = [*model.head.describe(), *model.calibrator.describe(scores)]
         return run
 
 

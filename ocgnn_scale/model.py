@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ocgnn_scale.datasets.protocol import Roles
-from ocgnn_scale.decision.calibration import Calibrator
+from ocgnn_scale.decision.calibration import Calibrator, Cut
 from ocgnn_scale.decision.explanation import Explanation, Names, explain
 from ocgnn_scale.decision.heads import Columns, Head
+from ocgnn_scale.decision.reference import Reference
 from ocgnn_scale.engine import Executor, Operator, Split
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.scaling import PRECISIONS
@@ -68,6 +68,7 @@ class Model(nn.Module):
         )
         self.operators = nn.ModuleDict({operator.name: operator for operator in operators})
         self.head, self.calibrator, self.split = head, calibrator, split
+        self.reference = Reference()
         self.notes: list[str] = []  # what the user should know about the fit
         self.eval()
 
@@ -82,19 +83,17 @@ class Model(nn.Module):
     def executor(self, graph: Graph, ranks: Ranks = SOLO, *, fitting: bool = False) -> Executor:
         return Executor(graph, self.all_operators(), self.settings, ranks, fitting=fitting)
 
-    def results(self, values: Tensor, false_alarm_rate: float | None = None) -> Columns:
-        """The table for some rows of the head's column. It begins with "score" and "flagged"."""
-        table, threshold = self.head.table(values.cpu()), self.calibrator.threshold(false_alarm_rate)
-        scores = table["score"]
-        flagged = np.zeros(len(scores), bool) if threshold is None else scores > threshold
-        p_values = self.calibrator.p_values(scores)
-        return (
-            {"score": scores, "flagged": flagged}
-            | ({} if p_values is None else {"p_value": p_values})
-            | table
-        )
+    def results(self, values: Tensor, cut: Cut | None = None) -> Columns:
+        """The table for some rows of the head's column. It begins with "score" and "flagged".
 
-    def explain(self, run: Executor, nodes: Sequence[int], names: Names) -> list[Explanation]:
+        Without a `cut`, the flags come from the saved threshold.
+        """
+        table = self.head.table(values.cpu())
+        return {"score": table["score"]} | (cut or self.calibrator.cut()).columns(table["score"]) | table
+
+    def explain(
+        self, run: Executor, nodes: Sequence[int], names: Names, cut: Cut | None = None
+    ) -> list[Explanation]:
         """Why each of `nodes` scores as it does. Once the scores are held, no other rank need take part."""
         if self.settings.objective != "one-class":
             raise InputError(
@@ -103,7 +102,9 @@ class Model(nn.Module):
         run.compute(self.head.name)
         run = run.on_host()
         values = run[self.head.name]
-        return [explain(run, self.head, node, self.results(values[node : node + 1]), names) for node in nodes]
+        return [
+            explain(run, self.head, node, self.results(values[node : node + 1], cut), names) for node in nodes
+        ]
 
     @property
     def reach(self) -> int:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -83,6 +83,7 @@ def score(
                 "nodes": len(columns["score"]),
                 "flagged": int(columns["flagged"].sum()),
                 "out": str(out),
+                "drift": {"moved": detector.drift_.moved} | asdict(detector.drift_),
             }
             summary = "Flagged {flagged:,} of {nodes:,} nodes, and wrote {out}".format(**result)
             print(json.dumps(result) if as_json else summary)

@@ -15,6 +15,7 @@ from ocgnn_scale.errors import InputError
 DEFAULT_RATE = 0.05
 
 _BUDGET_POINTS = 100_000  # order statistics kept of the training graph's scores
+_MANY = 1 / 3  # more of a graph than this is seldom anomalous
 _ROUNDING = 1e-9  # 0.07 * 100 must count as 7, and 0.29 * 100 as 29
 
 
@@ -46,10 +47,10 @@ class Conformal:
         count = len(self.scores)
         if rate == self.default_rate > DEFAULT_RATE:
             return (
-                f"The false-alarm rate is {_percent(rate)}, the least that {count} held-out normals allow; "
-                f"{_percent(DEFAULT_RATE)} needs {_needed(DEFAULT_RATE)}."
+                f"The false-alarm rate is {percent(rate)}, the least that {count} held-out normals allow; "
+                f"{percent(DEFAULT_RATE)} needs {_needed(DEFAULT_RATE)}."
             )
-        return f"The threshold keeps false alarms to {_percent(rate)}, going by {count:,} held-out normals."
+        return f"The threshold keeps false alarms to {percent(rate)}, going by {count:,} held-out normals."
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,22 @@ class Budget:
 
     def describe(self, rate: float) -> str:
         return (
-            f"The top {_percent(rate)} of nodes are flagged, as an alert budget: "
+            f"The top {percent(rate)} of nodes are flagged, as an alert budget: "
             "with no normals held out there is no false-alarm rate, and no p-value."
         )
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How the scores of one graph become flags and p-values."""
+
+    threshold: float | None
+    """Scores above this are flagged. With None, none is."""
+    normals: Conformal | None
+
+    def columns(self, scores: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
+        flagged = np.zeros(len(scores), bool) if self.threshold is None else scores > self.threshold
+        return {"flagged": flagged} | ({"p_value": self.normals.p_values(scores)} if self.normals else {})
 
 
 class Calibrator(Fitted):
@@ -82,6 +96,8 @@ class Calibrator(Fitted):
 
     held_out_scores: Tensor
     budget_scores: Tensor
+    adapts = True
+    """Whether the threshold is set again on a graph that has drifted."""
 
     def __init__(self, rate: float | None, budget: float = DEFAULT_RATE) -> None:
         """`rate` is the user's false-alarm rate, and `budget` the share to flag where nothing else says."""
@@ -101,13 +117,28 @@ class Calibrator(Fitted):
 
     def threshold(self, rate: float | None = None) -> float | None:
         """Scores above this are flagged. A rate of None is the model's own."""
-        return self._rule.threshold(rate or self.rate or self._rule.default_rate)
+        return self._rule.threshold(self.rate_or_default(rate))
 
-    def p_values(self, scores: NDArray[np.float32]) -> NDArray[np.float64] | None:
-        return self._rule.p_values(scores) if isinstance(self._rule, Conformal) else None
+    def rate_or_default(self, rate: float | None = None) -> float:
+        return rate or self.rate or self._rule.default_rate
 
-    def describe(self) -> list[str]:
-        return [self._rule.describe(self.rate or self._rule.default_rate)]
+    def cut(self, rate: float | None = None) -> Cut:
+        """For the training graph, and any graph that has not drifted from it."""
+        normals = Conformal(self.held_out_scores.numpy()) if hasattr(self, "held_out_scores") else None
+        return Cut(self.threshold(rate), normals)
+
+    def describe(self, scores: NDArray[np.float32]) -> list[str]:
+        """What the user should know about the flags of the training graph, which has these `scores`."""
+        rate, flagged = self.rate_or_default(), self.cut().columns(scores)["flagged"].mean()
+        notes = [self._rule.describe(rate)]
+        if isinstance(self._rule, Conformal) and flagged > max(_MANY, 2 * rate):
+            notes.append(
+                f"The known normals are unlike {'most' if flagged > 0.5 else 'much'} of the graph, so "
+                f"{flagged:.0%} of its nodes are flagged. The false-alarm rate holds only for nodes like the "
+                "known ones. Unless so many really are anomalous, give normals that are drawn at random "
+                "from all kinds of node, or give none."
+            )
+        return notes
 
     @property
     def _rule(self) -> Conformal | Budget:
@@ -118,6 +149,8 @@ class Calibrator(Fitted):
 
 class FixedThreshold(Calibrator):
     """For a model that holds no normals out. With a threshold of None it flags nothing."""
+
+    adapts = False
 
     def __init__(self, rate: float | None, threshold: float | None = None) -> None:
         super().__init__(rate)
@@ -134,10 +167,7 @@ class FixedThreshold(Calibrator):
             raise InputError("this model holds no normals out, so it cannot keep a false-alarm rate")
         return self.fixed
 
-    def p_values(self, scores: NDArray[np.float32]) -> None:
-        return None
-
-    def describe(self) -> list[str]:
+    def describe(self, scores: NDArray[np.float32]) -> list[str]:
         return []
 
 
@@ -155,5 +185,5 @@ def _needed(rate: float) -> int:
     return math.ceil((1 - _ROUNDING) / max(rate, 1e-18)) - 1
 
 
-def _percent(rate: float) -> str:
+def percent(rate: float) -> str:
     return f"{100 * rate:.3g}%"

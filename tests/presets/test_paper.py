@@ -73,7 +73,6 @@ def test_divergence_stops_training():
         quick(lr=1e6, steps=100_000).fit(random_graph())
 
 
-@pytest.mark.xfail(reason="the threshold is not yet set again on a graph whose scores have moved")
 @pytest.mark.parametrize("rate", [None, 0.2])
 def test_the_paper_recipe_keeps_the_false_alarm_rate_on_a_new_graph(rate):
     detector = quick(steps=200, false_alarm_rate=rate).fit(random_graph(4000, 12_000, 40), np.arange(2500))
