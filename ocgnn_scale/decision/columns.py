@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.datasets.tables.encoding import in_user_units
 from ocgnn_scale.decision import waves
 from ocgnn_scale.engine import Nodes
 from ocgnn_scale.graph import Graph
@@ -68,5 +69,5 @@ def moved_columns(
 
 
 def _in_user_units(row: NDArray[np.float32], signature: Signature) -> list[float]:
-    values = row.astype(np.float64)
-    return [float(f"{value:.6g}") for value in values]
+    features, degrees = row[: signature.num_features].tolist(), row[signature.num_features :].tolist()
+    return [float(f"{value:.5g}") for value in (*in_user_units(signature.encoding, features), *degrees)]

@@ -16,8 +16,7 @@ from ocgnn_scale.graph.signature import Signature
 
 Floats, Mask = NDArray[np.float32], NDArray[np.bool_]
 
-_CORE = 0.85  # the part of a wave that lies farthest out, and so holds next to no ordinary node
-_MISSED = 0.03  # the share of that core which a new threshold may leave unflagged
+_MISSED = 0.04  # the share of a wave that a new threshold may leave unflagged
 _NAMED = 8  # columns, or categories of a column, that a sentence names
 
 
@@ -62,7 +61,7 @@ class Comparison:
         if self.has_columns:
             old, ordinary = self.reference.quantiles.numpy(), self.values[self.sampled & ~self.in_wave]
             columns = moved_columns(old, ordinary, self.graph, signature, 0.1 if drift.moved else 0.25)
-        categories = getattr(self.graph, "new_categories", {})
+        categories = self.graph.new_categories
         notes = drift.notes + _changes(columns, categories)
         return cut, replace(drift, columns=columns, new_categories=categories, notes=notes)
 
@@ -73,18 +72,18 @@ class Comparison:
         if not differs or 0.5 * min(before, rate) <= now <= 1.2 * max(before, rate):
             return cut, drift
 
-        self.in_wave, core = self._wave()
+        self.in_wave = self._wave()
         others, normals = (self.scores[kind & ~self.in_wave] for kind in (self.sampled, self.held_out))
         notes, shows = [], math.inf
-        if core.any():
+        if self.in_wave.any():
             drift = replace(drift, wave=round(1 - len(others) / len(sample), 3))
             notes = [
-                f"About {drift.wave:.0%} of the nodes stand apart from the rest, as a wave of anomalies would."
+                f"About {drift.wave:.0%} of the nodes stand apart from the rest, like a wave of anomalies."
             ]
             if (others > saved).mean() <= 2 * max(before, rate):
                 return cut, replace(drift, notes=[*notes, "That is no drift, so the threshold stays."])
             # A wave raises its neighbours' scores too, and that must not hide it.
-            shows = max(saved, float(np.quantile(self.scores[core], _MISSED)))
+            shows = max(saved, float(np.quantile(self.scores[self.in_wave], _MISSED)))
 
         if rate * (len(normals) + 1) >= 1:
             rule, drift = Conformal(np.sort(normals)), replace(drift, set_on="held-out normals")
@@ -102,8 +101,8 @@ class Comparison:
         cut = Cut(min(threshold, shows), rule if cut.normals else None)
         return cut, replace(drift, threshold=cut.threshold, notes=notes)
 
-    def _wave(self) -> tuple[Mask, Mask]:
-        """The nodes of the largest wave in the scores or in any column, up or down, and those of its core."""
+    def _wave(self) -> Mask:
+        """The nodes of the largest wave in the scores or in any column, upwards or downwards."""
         old, values = waves.quantiles(self.probe.old_scores)[:, None], self.scores[:, None]
         if self.has_columns:
             columns, remote = self.reference.quantiles.numpy(), self.reference.remoteness.numpy()
@@ -111,14 +110,11 @@ class Comparison:
             values = np.column_stack([values, remoteness(self.values, columns), self.values, -self.values])
         shares = waves.shares(old, values[self.sampled])
         for column in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]:
-            parts = 1 - shares[column] * np.array([1, _CORE])
-            last, first = np.quantile(values[self.sampled, column], parts)
-            members = values[:, column] > last
-            core = members & (values[:, column] >= first)
+            members = values[:, column] > np.quantile(values[self.sampled, column], 1 - shares[column])
             # A minority that the model finds no stranger than the rest is no wave of anomalies.
-            if core.any() and np.median(self.scores[core]) > np.quantile(self.scores[~members], 0.6):
-                return members, core
-        return self.in_wave, self.in_wave
+            if members.any() and np.median(self.scores[members]) > np.quantile(self.scores[~members], 0.6):
+                return np.asarray(members)
+        return self.in_wave
 
 
 def _changes(columns: list[MovedColumn], categories: dict[str, dict[str, int]]) -> list[str]:

@@ -18,6 +18,7 @@ _EDGE = 97  # and ends up past this one
 
 _LARGEST = 0.4  # a change in a larger share of the nodes is drift, whatever it looks like
 _SMALLEST = 0.04
+_CLEAR = 0.12  # a smaller wave could be a tail that has grown, so it must be set off by a valley
 
 
 def quantiles(values: Values) -> Values:
@@ -39,24 +40,27 @@ def chance_distance(count: int, columns: int = 1) -> float:
 def shares(old: Values, values: Values) -> Values:
     """[columns] the share of the nodes that have moved up in a wave in each column, or 0 where none has."""
     ordered = np.sort(values, axis=0)
-    stayed = _while_others_stay(old, ordered)
-    found = np.where(stayed > 0, stayed, _while_others_drift(old, ordered))
-    return found * (found > _SMALLEST + 0.7 / math.sqrt(len(values)))
+    stayed, drifted = _while_others_stay(old, ordered), _while_others_drift(old, ordered)
+    stayed *= (stayed > _CLEAR) | _has_valley(ordered, stayed)
+    found = np.where(stayed > 0, stayed, drifted * _has_valley(ordered, drifted))
+    if distance(old, quantiles(ordered)).max() > _LARGEST:
+        # A period of another length leaves more nodes with no event, or with a rare one. Those share a value.
+        found *= _at(ordered, 1 - 0.7 * found) < _at(ordered, 1 - 0.2 * found)
+    return np.asarray(found * (found > _SMALLEST + 0.7 / math.sqrt(len(values))))
 
 
 def _while_others_stay(old: Values, ordered: Values) -> Values:
     """If a share w moves up and the rest stay, the lower part of the distribution keeps its shape with 1 − w
-    of its mass, and what it loses lies past the old values. Drift changes that shape, or moves no node so far.
+    of its mass, and what it loses lies past the old values. Drift changes that shape, or moves less far.
     """
     before, after = (np.stack([(rows <= at).mean(0) for at in old[_BULK]]) for rows in (old, ordered))
     kept = np.maximum(after[-1] / before[-1], 1e-9)
     far = (ordered > old[_EDGE]).mean(0) - (old > old[_EDGE]).mean(0)
     same_shape = np.abs(after / kept - before).max(0) < 0.02 + 1 / math.sqrt(len(ordered))
-    # The more of what was lost has gone far, the less is asked of the shape.
+    # The more of what was lost has gone far, the less is asked of the shape. A wider spread is never a wave.
     is_wave = (1 - kept < _LARGEST) & (far > np.where(same_shape, 0.45, 0.7) * (1 - kept))
-    # A longer period makes rare events common. So where a column drifts, a nearly constant one is no sign.
-    drifts = distance(old, quantiles(ordered)).max() > _LARGEST
-    return np.asarray(far * (is_wave & ((old[_EDGE] > old[MEDIAN]) | (not drifts))))
+    is_wave &= after[0] < before[0] + 0.5 / math.sqrt(len(ordered))
+    return np.asarray(far * is_wave)
 
 
 def _while_others_drift(old: Values, ordered: Values) -> Values:
@@ -70,3 +74,17 @@ def _while_others_drift(old: Values, ordered: Values) -> Values:
         far = (ordered > others.mean(0) + reach * others.std(0)).mean(0) - (1 - _LEVELS[_EDGE])
         found = np.where(smooth & (far >= share), far, found)
     return found * (found < _LARGEST)
+
+
+def _has_valley(ordered: Values, share: Values) -> Values:
+    """Whether values are sparser where the top `share` begins than they are within it."""
+    start = 1 - share
+    around = (_at(ordered, start + 0.025) - _at(ordered, start - 0.025)) / 0.05
+    within = _at(ordered, start + 0.6 * share) - _at(ordered, start + 0.2 * share)
+    return np.asarray(around * 0.4 * share > 1.5 * within)
+
+
+def _at(ordered: Values, levels: Values) -> Values:
+    """Each column's quantile at a level of its own."""
+    rows = np.clip(levels * len(ordered), 0, len(ordered) - 1).astype(np.int64)
+    return np.asarray(ordered[rows, np.arange(len(rows))], np.float64)

@@ -26,6 +26,7 @@ from ocgnn_scale.features.structure import STRUCTURE, ScaledStructure
 from ocgnn_scale.model import Model, Specification
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.storage import release1_fitting
+from ocgnn_scale.storage.release1_drift import ReferenceFromMeans
 from ocgnn_scale.storage.tensorfile import Sections
 
 
@@ -36,8 +37,9 @@ def _default(spec: Specification) -> Model:
     residual, structure = Residual(projection), ScaledStructure(estimate=False)
     structure.unscaled.norm.reads = (projection.name,)
     residual.dtype = structure.dtype = structure.unscaled.norm.dtype = spec.dtype
+    scaled = RobustScale("scaled", "raw", "standardize", spec.signature.labels)
     features = [
-        RobustScale("scaled", "raw", "standardize", spec.signature.labels),
+        scaled,
         projection,
         Concatenate("reduced", projection.name, compress=False, dtype=spec.dtype, keep=False),
         residual,
@@ -56,13 +58,16 @@ def _default(spec: Specification) -> Model:
         Novelty(),
     ]
     calibrator = Calibrator(spec.settings.false_alarm_rate)
-    return Model(
+    model = Model(
         spec,
         [*features, *detectors],
         release1_fitting.AddedEvidence(detectors),
         calibrator,
         release1_fitting.split,
     )
+    # Inductive training measured the degrees in a part of the graph.
+    model.reference = ReferenceFromMeans(calibrator, scaled, None if spec.settings.inductive else structure)
+    return model
 
 
 def _paper(spec: Specification) -> Model:
