@@ -37,7 +37,7 @@ class Specification:
 
     @property
     def dtype(self) -> torch.dtype:
-        return PRECISIONS[self.settings.precision]
+        return PRECISIONS[self.settings.precision or "fp32"]
 
     def encoder(self, inputs: int, outputs: int | None = None) -> BaseEncoder:
         if self.settings.encoder != CUSTOM_ENCODER:

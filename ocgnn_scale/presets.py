@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
+
 from ocgnn_scale.decision import splits
 from ocgnn_scale.decision.calibration import Calibrator, FixedThreshold
 from ocgnn_scale.decision.heads import MostLikelyClass, OutsideSphere, UnlikeNeighbors
@@ -30,6 +32,8 @@ from ocgnn_scale.model import Model, Specification
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.system.limits import MAX_WIDTH
 
+_LARGE = 1 << 26  # prepared values
+
 
 def default(spec: Specification) -> Model:
     """The one-class network and other base detectors, weighted by the evidence for each."""
@@ -37,16 +41,19 @@ def default(spec: Specification) -> Model:
     projection = PrincipalComponents(graph.num_features)
     scaled = RobustScale("scaled", "raw", settings.scaling or "standardize", graph.labels)
     totals = ScaledTotals(settings.directed, graph.weighted, from_tables=bool(graph.encoding))
+    width = projection.width + len(STRUCTURE)
+    # Compressed rows lie within ±10, so fp16 keeps three digits of them, and halves every gather.
+    dtype = torch.float16 if not settings.precision and graph.num_nodes * width > _LARGE else spec.dtype
     features = [
         scaled,
         projection,
         Residual(projection),
         ScaledStructure(estimate=graph.num_nodes > SAMPLE),
         totals,
-        Concatenate("x", "reduced", "structure_columns", compress=True, dtype=spec.dtype),
-        *([WithRanks("ranked", "x", spec.dtype)] if graph.has_cases else []),
+        Concatenate("x", "reduced", "structure_columns", compress=True, dtype=dtype),
+        *([WithRanks("ranked", "x", dtype)] if graph.has_cases else []),
     ]
-    width, source = projection.width + len(STRUCTURE), features[-1].name
+    source = features[-1].name
     detectors = [
         Hypersphere(spec.encoder(width), settings, spec.loss, source=source, cross_fit=graph.supervised),
         LinearDiscriminant(),

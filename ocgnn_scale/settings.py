@@ -132,10 +132,10 @@ class Settings:
     seed: int = _setting(
         0, _whole(0, 2**32 - 1), "Fixes the split, the weights, the samples and the dropout."
     )
-    precision: str = _setting(
-        "fp32",
+    precision: str | None = _setting(
+        None,
         _choice("fp32", "bf16", "fp16"),
-        "The number type in which prepared features are held. Sums are always fp32.",
+        "The number type of the prepared features. Unset, fp32, or fp16 for a large default run.",
     )
     precompute: str = _setting(
         "auto",

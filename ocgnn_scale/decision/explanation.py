@@ -1,6 +1,6 @@
 """Why a node scores as it does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ocgnn_scale.decision.heads import Columns, Head
 from ocgnn_scale.detectors.detector import Detector
-from ocgnn_scale.engine import Chunk, Executor, Operator
+from ocgnn_scale.engine import Chunk, Executor
 
 Names = Callable[[Any], NDArray[Any]]
 """From positions to the user's own ids."""
@@ -20,6 +20,7 @@ LISTED = 5
 """Features and neighbours in an explanation, at most."""
 
 _MINOR = 0.15  # a detector with less than this share of the score is not worth a sentence
+_NEGLIGIBLE = 0.005  # and with less than this, not worth tracing
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,14 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
     total = sum(part for part, _ in parts.values())
 
     blame, reasons = torch.zeros(len(labels) + len(neighbors)), []
+    derived = _derived(run, values.keys())
     for name, (part, notable) in parts.items():
         detector = run.operators[name]
-        if not part or not isinstance(detector, Detector):
+        if part <= _NEGLIGIBLE * total or not isinstance(detector, Detector):
             continue
-        effects = _effects(detector, _differentiable(run, node, values), values, neighbors)
+        chunk = run.at([node])  # it computes its columns afresh from `values`, so that autograd can follow
+        chunk.known, chunk.afresh = {name: row.requires_grad_() for name, row in values.items()}, derived
+        effects = _effects(detector, chunk, values, neighbors)
         raised = torch.cat(effects).nan_to_num().clamp(min=0)
         blame += part * raised / raised.sum().clamp(min=1e-30)
         if notable and part > _MINOR * total:
@@ -94,18 +98,13 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
     )
 
 
-def _differentiable(run: Executor, node: int, leaves: dict[str, Tensor]) -> Chunk:
-    """A chunk of one node that computes its columns afresh from the `leaves`, so that autograd can follow."""
-
-    def follows(operator: Operator) -> bool:
-        inputs = (run.operators[name] for name in operator.reads if name in run.operators)
-        by_rows = not (operator.hops or operator.whole_graph)
-        return by_rows and any(other.name in leaves or follows(other) for other in inputs)
-
-    chunk = run.at([node])
-    chunk.known = {name: row.requires_grad_() for name, row in leaves.items()}
-    chunk.afresh = {name for name, operator in run.operators.items() if follows(operator)}
-    return chunk
+def _derived(run: Executor, sources: Iterable[str]) -> set[str]:
+    """The columns that are computed row by row from the `sources`."""
+    found = set(sources)
+    by_rows = [operator for operator in run.operators.values() if not (operator.hops or operator.whole_graph)]
+    while more := {operator.name for operator in by_rows if found.intersection(operator.reads)} - found:
+        found |= more
+    return found
 
 
 def _effects(detector: Detector, chunk: Chunk, leaves: dict[str, Tensor], neighbors: Tensor) -> _Effects:

@@ -44,7 +44,9 @@ class Novelty(Detector):
         return average(once, run.at(nodes)).cpu()
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
-        usual = self.forward(chunk.run.at(chunk.run.sample())).median()
+        usual = self.forward(
+            Chunk(chunk.run, slice(None, None, 1 + chunk.run.graph.num_nodes // 1000))
+        ).median()
         return Drivers(neighbors=self.forward(chunk.run.at(neighbors.numpy())) - usual)
 
 

@@ -101,7 +101,7 @@ class Encoder(BaseEncoder):
                 self.add_module(f"stage{len(self.stages)}", stage)
                 self.stages.append(stage)
                 self.fanout.insert(0, settings.fanout[depth - 1 - layer] if stage.reads_neighbors else 0)
-        first, self._precomputes = self.stages[0], settings.precompute == "auto"
+        first, self.precomputes = self.stages[0], settings.precompute == "auto"
         first.bf16_product = settings.precision == "bf16"
         self.stages[-1].relu, self.width, self.reach = False, outputs, sum(map(bool, self.fanout))
         self.first_reduce = first.reduce if isinstance(first, Convolution) and first.reads_neighbors else None
@@ -124,7 +124,7 @@ class Encoder(BaseEncoder):
         return self.stages[-1].distance(*self._last_inputs(batch), center)
 
     def infer(self, inputs: Inputs, center: Tensor | None = None) -> Tensor:
-        return layerwise(self.stages, inputs, center, self._precomputes)
+        return layerwise(self.stages, inputs, center, self.precomputes)
 
     def input_gradient(self, batch: Batch, center: Tensor) -> tuple[Tensor, Tensor]:
         first = batch.blocks[0]

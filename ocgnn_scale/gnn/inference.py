@@ -5,12 +5,14 @@ That reads each edge once a layer, where batches would read a whole neighbourhoo
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
 from ocgnn_scale.gnn.inputs import Inputs
+from ocgnn_scale.gnn.sampling.blocks import in_place
 from ocgnn_scale.gnn.stages import Convolution, Stage
 from ocgnn_scale.kernels import Neighbors
 
@@ -27,7 +29,7 @@ def layerwise(
     """
     x, spare = inputs.x, None  # `spare` is a table that nothing reads any more
     for stage in stages:
-        is_first_hop = precomputes and x is inputs.x and x.dtype == torch.float32
+        is_first_hop = precomputes and x is inputs.x
         projected = None
         if isinstance(stage, Convolution) and _projects_first(stage, x, inputs, is_first_hop):
             projected, spare = _project(stage, x, inputs, spare), None
@@ -77,6 +79,13 @@ def _over_rows(
         block = partial(_themselves, inputs)
     elif is_first_hop and inputs.first_hop is not None:
         messages, block = inputs.first_hop, partial(_themselves, inputs)
+    elif is_first_hop and x.dtype != torch.float32 and isinstance(stage, Convolution):
+
+        def rounded_like_the_first_hop(rows: slice, **options: Any) -> Tensor:
+            hop = kernels.aggregate(x, inputs.neighbors.select(rows), reduce=stage.reduce).to(x.dtype)
+            return compute(hop, in_place(inputs.neighbors.own[rows]), x[rows], **options)
+
+        return rounded_like_the_first_hop
     return lambda rows, **options: compute(messages, block(rows), x, **options)
 
 

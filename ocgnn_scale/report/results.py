@@ -1,6 +1,6 @@
 """Scores and embeddings as files, under the user's own ids, written a chunk at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system.files import atomic
 from ocgnn_scale.system.memory import row_chunks
+from ocgnn_scale.system.threads import in_threads
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,18 +63,20 @@ def write_scores(
     check_output(path, SCORE_SUFFIXES)
     order = ranking(columns["score"])
 
-    def batches() -> Iterator["pa.RecordBatch"]:
-        for rows in row_chunks(max(1, len(order)), 16 * (1 + len(columns))):
-            chosen = order[rows]
-            ids = _ids(graph, chosen if nodes is None else nodes[chosen])
-            values = [_arrow(column[chosen]) for column in columns.values()]
-            yield pa.RecordBatch.from_arrays([ids, *values], names=["node", *columns])
+    def batch(rows: slice) -> "pa.RecordBatch":
+        chosen = order[rows]
+        ids = _ids(graph, chosen if nodes is None else nodes[chosen])
+        values = [_arrow(column.take(chosen)) for column in columns.values()]
+        return pa.RecordBatch.from_arrays([ids, *values], names=["node", *columns])
 
+    chunks = row_chunks(max(1, len(order)), 16 * (1 + len(columns)))
     with atomic(path) as partial:
         if path.suffix.lower() == ".csv":
-            _write_csv(partial, ["node", *columns], batches())
+            with partial.open("wb") as file:
+                file.write(f"node,{','.join(columns)}\n".encode())
+                file.writelines(in_threads(lambda rows: _as_csv(batch(rows)), chunks))
         else:
-            _write_parquet(partial, batches())
+            _write_parquet(partial, in_threads(batch, chunks))
 
 
 def write_embeddings(
@@ -116,18 +119,15 @@ def _ids(graph: Graph, nodes: NDArray[Any]) -> "pa.Array":
     return positions if graph.ids is None else graph.ids.take(positions)
 
 
-def _write_csv(path: Path, names: Sequence[str], batches: Iterable["pa.RecordBatch"]) -> None:
+def _as_csv(batch: "pa.RecordBatch") -> "pa.Buffer":
     import pyarrow as pa
     from pyarrow import csv
 
-    with path.open("wb") as file:
-        file.write(f"{','.join(names)}\n".encode())
-        for batch in batches:
-            quoting = "none"
-            if not pa.types.is_integer(batch["node"].type):
-                batch, quoting = _keep_ids_text(batch)
-            options = csv.WriteOptions(include_header=False, batch_size=16_384, quoting_style=quoting)
-            csv.write_csv(batch, file, options)
+    quoting, text = "none", pa.BufferOutputStream()
+    if not pa.types.is_integer(batch["node"].type):
+        batch, quoting = _keep_ids_text(batch)
+    csv.write_csv(batch, text, csv.WriteOptions(include_header=False, batch_size=4096, quoting_style=quoting))
+    return text.getvalue()
 
 
 def _keep_ids_text(batch: "pa.RecordBatch") -> tuple["pa.RecordBatch", str]:

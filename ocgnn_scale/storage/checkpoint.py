@@ -48,6 +48,8 @@ class Checkpoint:
             return None
         sections, header = read_tensors(self.path)
         check_version(self.path, header, FORMAT_VERSION)
+        if header["format_version"] == 1 and header["job"]["precision"] == "fp32":  # then the default
+            header["job"]["precision"] = self.job["precision"] and "fp32"
         if cause := job_difference(header["job"], self.job):
             raise InputError(f"{self.path}: was made with {cause}; resume with the same, or start a new run")
         if header["format_version"] == 1:

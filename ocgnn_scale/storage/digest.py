@@ -3,8 +3,11 @@
 import json
 import zlib
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+
+from ocgnn_scale.system.threads import in_threads
 
 if TYPE_CHECKING:
     from ocgnn_scale.datasets.protocol import Protocol, Roles
@@ -15,6 +18,7 @@ Job = dict[str, Any]
 
 _PIECE_BYTES = 16 << 20
 _FIRST_ROLES = ("normals", "validation", "anomalies", "labelled", "classes")
+_graphs: "WeakKeyDictionary[Graph, list[str]]" = WeakKeyDictionary()  # a run asks for its digest twice
 
 
 def job_difference(saved: Job, job: Job) -> str | None:
@@ -31,14 +35,16 @@ def data_digest(graph: "Graph", roles: "Roles") -> str:
 
     Roles that the first checkpoint format did not have count only where they hold something.
     """
-    arrays = [graph.indptr, graph.indices, graph.x, graph.weights]
-    arrays += [getattr(roles, name) for name in _FIRST_ROLES]
+    if graph not in _graphs or graph.store is None:  # only a store's arrays cannot have changed
+        parts = [graph.indptr, graph.indices, graph.x, graph.weights]
+        _graphs[graph] = list(in_threads(array_digest, parts))
+    arrays = [getattr(roles, name) for name in _FIRST_ROLES]
     further = [
         f"{name}:{array_digest(nodes)}"
         for name, nodes in sorted(vars(roles).items())
         if name not in _FIRST_ROLES and nodes is not None and np.size(nodes)
     ]
-    return "-".join([*map(array_digest, arrays), *further, *_typed_digest(graph)])
+    return "-".join([*_graphs[graph], *map(array_digest, arrays), *further, *_typed_digest(graph)])
 
 
 def _typed_digest(graph: "Graph") -> list[str]:
@@ -51,7 +57,7 @@ def _typed_digest(graph: "Graph") -> list[str]:
 
 def run_digest(graph: "Graph", protocol: "Protocol") -> str:
     """A digest of all that a run's results depend on, which includes the ids and the evaluation labels."""
-    arrays = [protocol.test, protocol.truth, protocol.validation]
+    arrays = [protocol.test, protocol.truth, protocol.validation, graph.row_counts]
     if graph.ids is not None:
         ids = graph.ids.cast("large_string")
         _, offsets, text = ids.buffers()

@@ -5,6 +5,8 @@ keeps that preset when it is saved again.
 """
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +25,7 @@ from ocgnn_scale.engine import Split
 from ocgnn_scale.features.projection import PrincipalComponents, Residual
 from ocgnn_scale.features.scaling import Concatenate, RobustScale
 from ocgnn_scale.features.structure import STRUCTURE, ScaledStructure
+from ocgnn_scale.gnn.encoder import Encoder
 from ocgnn_scale.model import Model, Specification
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.storage import release1_fitting
@@ -80,9 +83,19 @@ def _paper(spec: Specification) -> Model:
     return model
 
 
+def _as_it_ran(build: Callable[[Specification], Model], spec: Specification) -> Model:
+    """It trained for up to 2,000 steps, and with half-precision rows it rounded nothing else."""
+    model = build(spec)
+    encoder, model.network.most_steps = model.network.encoder, 2_000
+    assert isinstance(encoder, Encoder)
+    encoder.precomputes = encoder.stages[0].bf16_product = False
+    return model
+
+
+_BUILDERS = {"default": _default, "paper": _paper}
 PRESETS = {
-    "default, format 1": presets.PRESETS["default"]._replace(build=_default),
-    "paper, format 1": presets.PRESETS["paper"]._replace(build=_paper),
+    f"{name}, format 1": preset._replace(build=partial(_as_it_ran, _BUILDERS.get(name, preset.build)))
+    for name, preset in presets.PRESETS.items()
 }
 
 _NAMES = {
@@ -102,8 +115,7 @@ _NAMES = {
 
 
 def preset_name(settings: Settings) -> str:
-    name = presets.preset_name(settings)
-    return f"{name}, format 1" if settings.objective == "one-class" else name
+    return f"{presets.preset_name(settings)}, format 1"
 
 
 def convert_config(config: dict[str, Any], sections: Sections) -> dict[str, Any]:

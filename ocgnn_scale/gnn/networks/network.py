@@ -19,7 +19,7 @@ class Network(Operator):
     exact embeddings of the column `source`. Its `state_dict` is all that training changes."""
 
     name, whole_graph = "embeddings", True
-    least_steps = 400
+    least_steps, most_steps = 400, 2_000
 
     def __init__(
         self, encoder: BaseEncoder, settings: Settings, num_nodes: int = 0, source: str = "x"
@@ -53,7 +53,7 @@ class Network(Operator):
 
     def default_steps(self, steps_per_epoch: int) -> int:
         """How long to train where the user has not said: three epochs, within bounds."""
-        return min(max(self.least_steps, 3 * steps_per_epoch), 2_000)
+        return min(max(self.least_steps, 3 * steps_per_epoch), self.most_steps)
 
     def before_training(self, run: Executor) -> None:
         """Set what the loss takes from the untrained network. A resumed run skips this."""
