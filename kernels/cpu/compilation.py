@@ -16,12 +16,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, **options: bool) -> Function:
     """A kernel that Python calls. It is kept on disk, where some folder is writable."""
-    kernel = numba.njit(nogil=True, **_OPTIONS)(function)
+    kernel = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # no folder is writable
         kernel._cache = _KernelCache(function)
     return cast(Function, kernel)
+
+
+def compiled_leaf(function: Function) -> Function:
+    """A kernel that Python calls, and that allocates nothing. It is quicker both to compile and to call."""
+    return compiled(function, _nrt=False)
 
 
 def inner(function: Function, **options: bool) -> Function:

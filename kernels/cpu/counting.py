@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.kernels.cpu.arrays import Array
-from ocgnn_scale.kernels.cpu.compilation import compiled, leaf
+from ocgnn_scale.kernels.cpu.compilation import compiled_leaf, leaf
 from ocgnn_scale.kernels.cpu.intrinsics import (
     peek,
     prefetch,
@@ -38,7 +38,7 @@ def running_quantile(counts: Tensor, added: Tensor, q: float, horizon: float) ->
     return torch.from_numpy(value)
 
 
-@compiled
+@compiled_leaf
 def _relabel(nodes: Array, indices: Array, slots: Array, sources: Array, own: Array, places: Array) -> int:
     """New sources are numbered as they are met. One thread does it: the table's latency is all the cost."""
     for i in range(len(nodes)):
@@ -61,14 +61,14 @@ def _relabel(nodes: Array, indices: Array, slots: Array, sources: Array, own: Ar
     return size
 
 
-@compiled
+@compiled_leaf
 def _count(bits: Array, counts: Array) -> None:
     for value in bits:
         if value >> 16 < len(counts):
             counts[value >> 16] += 1
 
 
-@compiled
+@compiled_leaf
 def _quantile(counts: Array, added: Array, q: float, horizon: float) -> float:
     new, total = 0, 0.0
     for bucket in range(len(counts)):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ocgnn_scale.kernels.cpu.arrays import ZERO, Array, empty
-from ocgnn_scale.kernels.cpu.compilation import compiled, inline, leaf
+from ocgnn_scale.kernels.cpu.compilation import compiled_leaf, inline, leaf
 from ocgnn_scale.kernels.cpu.entries import prefetch_row
 from ocgnn_scale.kernels.cpu.intrinsics import (
     WIDTH,
@@ -47,7 +47,7 @@ def pack_weights(upper: Array, lower: Array, as_pairs: bool = False) -> Array:
     return packed.view(np.uint32) if as_pairs else packed
 
 
-@compiled
+@compiled_leaf
 def _pack(upper: Array, lower: Array, as_pairs: bool, packed: Array) -> None:
     depth = packed.shape[1]
     for strip in range(len(packed)):
@@ -120,7 +120,7 @@ def transposed_product(a: Array, b: Array) -> Array:
     return out[: a.shape[1], : b.shape[1]]
 
 
-@compiled
+@compiled_leaf
 def _run(a: Array, b: Array, task: int, counter: Array, out: Array, threads: int) -> None:
     if fork(threads) < 0:
         return

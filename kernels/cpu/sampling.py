@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.kernels.cpu.arrays import Array, Rows, array, empty
-from ocgnn_scale.kernels.cpu.compilation import compiled, inline, leaf
+from ocgnn_scale.kernels.cpu.compilation import compiled_leaf, inline
 from ocgnn_scale.kernels.cpu.intrinsics import (
     peek,
     prefetch,
@@ -38,7 +38,7 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: Tensor, stream: int) -> 
     return torch.from_numpy(out)
 
 
-@compiled
+@compiled_leaf
 def _sample(
     rows: Rows,
     nodes: Array,
@@ -51,23 +51,9 @@ def _sample(
     weight: Array,
     threads: int,
 ) -> None:
-    if fork(threads) >= 0:
-        _sample_chunks(rows, nodes, fanout, key, stream, counter, count, table, weight)
-
-
-@leaf
-def _sample_chunks(
-    rows: Rows,
-    nodes: Array,
-    fanout: int,
-    key: int,
-    stream: int,
-    counter: Array,
-    count: Array,
-    table: Array,
-    weight: Array,
-) -> None:
     """Three passes over a chunk of nodes, each prefetching what the next one reads."""
+    if fork(threads) < 0:
+        return
     low = claim(counter) * _CHUNK
     while low < len(nodes):
         high = min(low + _CHUNK, len(nodes))
@@ -122,7 +108,7 @@ def _choose(
         prefetch(indices, start + pick)
 
 
-@compiled
+@compiled_leaf
 def _drop(
     x: Array, nodes: Array, rate: float, key: int, stream: int, counter: Array, out: Array, threads: int
 ) -> None:

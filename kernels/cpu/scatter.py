@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.kernels.cpu.arrays import ZERO, Array, Rows, empty
-from ocgnn_scale.kernels.cpu.compilation import compiled, inline
+from ocgnn_scale.kernels.cpu.compilation import compiled, compiled_leaf, inline
 from ocgnn_scale.kernels.cpu.entries import AHEAD, MAX, list_entries, source_row
 from ocgnn_scale.kernels.cpu.intrinsics import (
     WIDTH,
@@ -91,7 +91,7 @@ def _rows_not_zero(values: Array) -> Array:
     return rows[:found]
 
 
-@compiled
+@compiled_leaf
 def _pass_positive(grad: Array, out: Array, rows: Array, scale: np.float32, result: Array) -> None:
     for i in range(len(rows)):
         row = np.uint64(rows[i])
@@ -108,7 +108,7 @@ def _mark(rows: Rows, reduce: int, with_own: bool, slots: Array) -> tuple[Array,
     return sources, factors, ends
 
 
-@compiled
+@compiled_leaf
 def _scatter_sums(sources: Array, factors: Array, ends: Array, slots: Array, grad: Array, out: Array) -> None:
     width, begin = out.shape[1], 0
     for i in range(len(ends)):

@@ -1,5 +1,7 @@
 """The `ocgnn-scale` command. Each subcommand imports what it needs when it runs, so `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -32,6 +34,9 @@ def main() -> None:
     """Run the command. What a user can act on becomes one line on stderr, and exit status 1."""
     # Arrow's own allocator reserves a gibibyte at once, which counts against a ulimit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # A full collection walks every object of torch and Numba, and importing or compiling sets off a dozen.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)  # the interpreter's exit would make several more
     rank = int(os.environ.get("RANK", 0))
     has_peers = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in os.environ
     progress.show(rank == 0)
