@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.graph.relation import REVERSE_PREFIX, STATISTICS, Relation, RelationKey
 from ocgnn_scale.settings import Settings
+
+
+class RelationSummary(NamedTuple):
+    key: RelationKey
+    num_edges: int
+    weighted: bool
 
 
 @dataclass(frozen=True)
@@ -26,12 +32,18 @@ class Signature:
     structure: int | None = None  # a checksum of the edges, for a model that belongs to one graph
     num_nodes: int = 0
     classes: Sequence[int] = ()  # those that a classifier was trained on
-    entity: str | None = None  # the node type that is ranked, or None for a plain graph
-    other_types: dict[str, int] = field(default_factory=dict)  # the number of features of each
-    relations: Sequence[Sequence[str]] = ()  # the key of each relation and direction, in the graph's order
-    weighted_relations: Sequence[bool] = ()
     supervised: bool = False  # whether any node was known to be normal, or a confirmed case
     has_cases: bool = False
+    node_type: str = Graph.node_type  # the one that is ranked
+    other_types: dict[str, "Signature"] = field(default_factory=dict)
+    relations: Sequence[RelationSummary] = ()  # of each relation and direction, in the graph's order
+
+    def __post_init__(self) -> None:
+        """JSON gives dicts and lists in place of the nested records."""
+        others = {name: Signature(**part) if isinstance(part, dict) else part for name, part in self.other_types.items()}
+        relations = [RelationSummary((key[0], key[1], key[2]), edges, weighted) for key, edges, weighted in self.relations]
+        object.__setattr__(self, "other_types", others)
+        object.__setattr__(self, "relations", relations)
 
     @classmethod
     def of(cls, graph: Graph, settings: Settings) -> "Signature":
@@ -47,11 +59,14 @@ class Signature:
             weighted,
             structure,
             graph.num_nodes,
-            entity=graph.node_type if graph.is_typed else None,
-            other_types={name: part.num_features for name, part in graph.other_types.items()},
-            relations=[list(relation.key) for relation in graph.relations],
-            weighted_relations=[relation.weights is not None for relation in graph.relations],
+            node_type=graph.node_type,
+            other_types={name: cls.of(part, settings) for name, part in graph.other_types.items()},
+            relations=[RelationSummary(one.key, one.num_edges, one.weights is not None) for one in graph.relations],
         )
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self.other_types or self.relations)
 
     @property
     def labels(self) -> list[str]:
@@ -60,7 +75,7 @@ class Signature:
 
     def relation_labels(self, node_type: str) -> list[str]:
         """What a type's `Graph.relation_columns` are called in explanations."""
-        incoming = [(source, name) for source, name, target in self.relations if target == node_type]
+        incoming = [(source, name) for (source, name, target), *_ in self.relations if target == node_type]
         return [f"{name} ({source}): log {what}" for source, name in incoming for what in STATISTICS]
 
     def conform(self, graph: Graph, settings: Settings) -> Graph:
@@ -70,8 +85,8 @@ class Signature:
         """
         if graph.directed != settings.directed:
             _refuse_kind("the graph", "directed", graph.directed)
-        if self.entity is not None:
-            graph = self._with_relations(graph, self.entity)
+        if self.is_typed:
+            graph = self._with_relations(graph)
         elif any(part.num_features for part in graph.other_types.values()):
             raise InputError(
                 f"the graph has the node types {', '.join(graph.types)}, but the model is for one type; "
@@ -82,8 +97,8 @@ class Signature:
         self._check_entity(graph, settings)
         return graph
 
-    def _with_relations(self, graph: Graph, entity: str) -> Graph:
-        wanted = [(source, name, target) for source, name, target in self.relations]
+    def _with_relations(self, graph: Graph) -> Graph:
+        entity, wanted = self.node_type, [relation.key for relation in self.relations]
         if not graph.is_typed or entity not in graph.types:
             names = ", ".join(dict.fromkeys(name.removeprefix(REVERSE_PREFIX) for _, name, _ in wanted))
             raise InputError(
@@ -93,14 +108,15 @@ class Signature:
             )
         graph = graph.with_entity(entity)
         others = {}
-        for name, width in self.other_types.items():
+        for name, part in self.other_types.items():
+            width = part.num_features
             others[name] = graph.other_types.get(name) or Graph.from_edges([], np.zeros((1, width)))
             if (found := others[name].num_features) != width:
                 raise InputError(f"the type {name!r} has {found} features, but the model takes {width}")
             others[name] = replace(others[name], node_type=name)
 
         given, relations = {relation.key: relation for relation in graph.relations}, []
-        for key, weighted in zip(wanted, self.weighted_relations, strict=True):
+        for key, _, weighted in self.relations:
             relation = given.pop(key, None)
             if relation is None:
                 relation = _without_edges(key, wanted, others.get(key[2], graph).num_nodes)
