@@ -31,6 +31,7 @@ from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.scoring import Scoring
 from ocgnn_scale.settings import SHARE, Settings, checked
+from ocgnn_scale.storage.checkpoint import is_format_1
 from ocgnn_scale.storage.modelfile import load_model, save_model
 from ocgnn_scale.storage.run_folder import model_folder
 
@@ -55,8 +56,9 @@ def _plain_torch() -> Iterator[None]:
 class OCGNN(Settings):
     """A one-class graph neural network. Its arguments are the settings of `ocgnn-scale train`.
 
-    A graph is a `Graph`, a PyG `Data`, a NetworkX graph or a sparse adjacency matrix. Nodes are given as a
-    boolean mask or as ids. Under torchrun, every rank makes the same call with `ranks` from `join_ranks()`.
+    A graph is a `Graph`, a PyG `Data` or `HeteroData`, a NetworkX graph or a sparse adjacency matrix. Nodes
+    are given as a boolean mask or as ids, and are of the type `entity`. Under torchrun, every rank makes the
+    same call with `ranks` from `join_ranks()`.
 
     `encoder` may also be any `nn.Module` with PyG's `forward(x, edge_index)`, of which a copy is trained.
     `loss(distances, radius2)` takes the place of the one-class loss; both of its arguments are squared.
@@ -91,7 +93,10 @@ class OCGNN(Settings):
         model as it stands, and it stops the training by raising `StopIteration`.
         Training is saved to the file `checkpoint` as it goes, and goes on from there if the file exists.
         """
-        graph = as_graph(graph, directed=self.directed)
+        # Release 0.1.0 read every graph as a plain one, so its checkpoints go on with that.
+        typed = checkpoint is None or not is_format_1(Path(checkpoint))
+        graph = as_graph(graph, directed=self.directed, typed=typed).with_entity(self.values()["entity"])
+        graph = graph if typed else graph.entity_alone()
         lists, notes = locate_lists(
             graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
         )
@@ -226,8 +231,13 @@ class OCGNN(Settings):
 
     def _scoring(self, graph: Any, nodes: Any, ranks: Ranks, *, flags: bool) -> Scoring:
         model = self._model()
-        whole: Graph = as_graph(graph, directed=model.settings.directed, encoding=self.encoding_ or {})
-        whole = model.signature.conform(whole, model.settings)
+        whole: Graph = as_graph(
+            graph,
+            directed=model.settings.directed,
+            encoding=self.encoding_ or {},
+            typed=model.signature.is_typed,
+        )
+        whole = model.signature.conform(whole, model.settings, warnings.warn)
         return Scoring(model, whole, None if nodes is None else whole.locate(nodes), ranks, flags=flags)
 
     def _compare(self, scoring: Scoring, false_alarm_rate: float | None = None) -> Cut:

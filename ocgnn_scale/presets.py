@@ -24,6 +24,7 @@ from ocgnn_scale.engine.split import SAMPLE
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.projection import PrincipalComponents, Residual
 from ocgnn_scale.features.ranks import WithRanks
+from ocgnn_scale.features.relations import entity_features
 from ocgnn_scale.features.scaling import Concatenate, RobustScale, Scale, Unscaled
 from ocgnn_scale.features.structure import STRUCTURE, DegreeFeatures, ScaledStructure, ScaledTotals
 from ocgnn_scale.gnn.networks.classify import Classifier
@@ -38,13 +39,15 @@ _LARGE = 1 << 26  # prepared values
 def default(spec: Specification) -> Model:
     """The one-class network and other base detectors, weighted by the evidence for each."""
     settings, graph = spec.settings, spec.signature
-    projection = PrincipalComponents(graph.num_features)
-    scaled = RobustScale("scaled", "raw", settings.scaling or "standardize", graph.labels)
+    unscaled, source, labels = entity_features(graph)
+    projection = PrincipalComponents(len(labels))
+    scaled = RobustScale("scaled", source, settings.scaling or "standardize", labels)
     totals = ScaledTotals(settings.directed, graph.weighted, from_tables=bool(graph.encoding))
     width = projection.width + len(STRUCTURE)
     # Compressed rows lie within ±10, so fp16 keeps three digits of them, and halves every gather.
     dtype = torch.float16 if not settings.precision and graph.num_nodes * width > _LARGE else spec.dtype
     features = [
+        *unscaled,
         scaled,
         projection,
         Residual(projection),
@@ -100,13 +103,12 @@ def plain_features(spec: Specification) -> tuple[list[Operator], int]:
     settings = spec.settings
     if settings.node_vectors:
         return [], settings.hidden
-    stand_ins = [] if spec.signature.num_features else [DegreeFeatures()]
-    source, labels = (
-        (DegreeFeatures.name, DegreeFeatures.NAMES) if stand_ins else ("raw", spec.signature.labels)
-    )
+    unscaled, source, labels = entity_features(spec.signature)
+    if not labels:
+        unscaled, source, labels = [DegreeFeatures()], DegreeFeatures.name, list(DegreeFeatures.NAMES)
     if settings.scaling in ("center", "standardize"):
-        return [*stand_ins, Scale("x", source, settings.scaling, labels, spec.dtype)], len(labels)
-    return [*stand_ins, Unscaled("x", source, labels, spec.dtype)], len(labels)
+        return [*unscaled, Scale("x", source, settings.scaling, labels, spec.dtype)], len(labels)
+    return [*unscaled, Unscaled("x", source, labels, spec.dtype)], len(labels)
 
 
 class Preset(NamedTuple):

@@ -61,6 +61,12 @@ FANOUT = Values(
 SHARE = _real("between 0 and 1", lambda value: 0 < value < 1)
 COUNT = _whole(1)
 _SWITCH = Values(bool, "true or false", lambda value: isinstance(value, bool), bool)
+_NAME = Values(
+    str,
+    "a name",
+    lambda value: (isinstance(value, str) and bool(value)) or _is_whole(value, 0, math.inf),
+    str,
+)
 _DEVICE = Values(str, "auto, cpu, cuda or cuda:N", lambda value: _is_device(str(value)), str)
 
 
@@ -88,6 +94,9 @@ class Settings:
     )
     objective: str = _setting(
         "one-class", _choice("one-class", "classify", "similarity"), "What the network learns."
+    )
+    entity: str | None = _setting(
+        None, _NAME, "The node type to rank. Unset, the type with labels, else the first."
     )
     encoder: Any = _setting("sage", _ENCODER, "The kind of layer.")  # noqa: RUF009
     fanout: tuple[int, ...] = _setting(

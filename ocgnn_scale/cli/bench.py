@@ -30,7 +30,7 @@ def bench(
     from ocgnn_scale.ranks import join_ranks
 
     with join_ranks(settings.device) as ranks:
-        graph = source.load_shared(ranks, settings.directed)
+        graph = source.load_shared(ranks, settings.directed, entity=settings.entity)
         roles = known.protocol(graph, source, settings).roles
         found = benchmark(settings, graph, roles, ranks=ranks, seconds=seconds, training_only=training_only)
         if ranks.rank == 0:

@@ -44,12 +44,16 @@ class Model:
         if out:
             refuse_foreign(out)
         detector = OCGNN.load(self.run, device=self.device, backend=self.backend)
+        signature = detector.model_.signature
+        entity = signature.node_type if signature.other_types else None
         with join_ranks(self.device) as ranks:
-            graph = source.load_shared(ranks, detector.directed, detector.encoding_ or {})
+            graph = source.load_shared(
+                ranks, detector.directed, detector.encoding_ or {}, entity, signature.is_typed
+            )
             for note in graph.notes:
                 progress.say(note)
             try:
-                graph = detector.model_.signature.conform(graph, detector)
+                graph = signature.conform(graph, detector, progress.say)
             except InputError as error:
                 raise InputError(f"{source.name}: {error}") from None
             yield (

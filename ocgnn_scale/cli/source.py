@@ -98,13 +98,27 @@ class Source:
             )
         return int(self.label_column)
 
-    def load(self, directed: bool, encoding: dict[str, Any] | None = None) -> "Graph":
-        """`encoding` is that of a model which is to score the graph, or {} if it has none."""
+    def load(
+        self,
+        directed: bool,
+        encoding: dict[str, Any] | None = None,
+        entity: str | None = None,
+        typed: bool = True,
+    ) -> "Graph":
+        """`encoding` is that of a model which is to score the graph, or {} if it has none.
+
+        `entity` and `typed` are those of `load_dataset`.
+        """
         from ocgnn_scale import datasets
 
         if self.dataset is not None:
             graph = datasets.load_dataset(
-                self.dataset, data_dir=self.data_dir, directed=directed, encoding=encoding
+                self.dataset,
+                data_dir=self.data_dir,
+                directed=directed,
+                encoding=encoding,
+                entity=entity,
+                typed=typed,
             )
             graph = datasets.as_graph(graph, encoding=encoding)
             if self.labels is None:
@@ -127,7 +141,7 @@ class Source:
             bipartite=self.bipartite,
             text_encoding=self.text_encoding,
             encoding=encoding,
-        )
+        ).with_entity(entity)
 
     def format_1_encoding(self) -> dict[str, Any]:
         """The `encoding` under which the data is read as it was for a checkpoint of format 1."""
@@ -137,22 +151,29 @@ class Source:
 
         return FIT_AFRESH
 
-    def load_shared(self, ranks: "Ranks", directed: bool, encoding: dict[str, Any] | None = None) -> "Graph":
+    def load_shared(
+        self,
+        ranks: "Ranks",
+        directed: bool,
+        encoding: dict[str, Any] | None = None,
+        entity: str | None = None,
+        typed: bool = True,
+    ) -> "Graph":
         """One rank of each machine reads the graph, and all of them map one store of it."""
         from ocgnn_scale.graph import open_store, save_store
 
         if ranks.size == 1:
-            return self.load(directed, encoding)
+            return self.load(directed, encoding, entity, typed)
         with ExitStack() as cleanup:
 
             def convert() -> Path:
-                graph = self.load(directed, encoding)
+                graph = self.load(directed, encoding, entity, typed)
                 if graph.store is not None:
                     return graph.store
                 store = cleanup.enter_context(temporary_folder()) / "graph"
                 save_store(graph, store)
                 return store
 
-            graph = open_store(ranks.on_local_rank_zero(convert))
+            graph = open_store(ranks.on_local_rank_zero(convert)).with_entity(entity)
             ranks.wait()  # all have mapped it, so a temporary store can go
         return graph

@@ -68,7 +68,9 @@ def _run(
     clock = Stopwatch()
     with clock.phase("load"):
         is_old = resume and ranks.on_rank_zero(lambda: is_format_1(folder / CHECKPOINT))
-        graph = source.load_shared(ranks, settings.directed, source.format_1_encoding() if is_old else None)
+        encoding = source.format_1_encoding() if is_old else None
+        graph = source.load_shared(ranks, settings.directed, encoding, settings.entity, typed=not is_old)
+        graph = graph.entity_alone() if is_old else graph  # release 0.1.0 read every graph as a plain one
         known = replace(known, label_use="evaluate") if is_old else known  # which is all that 0.1.0 did
         protocol = known.protocol(graph, source, settings)
     job = settings.values(runtime=False) | {"data": ranks.on_rank_zero(lambda: run_digest(graph, protocol))}
@@ -81,10 +83,7 @@ def _run(
 
     direction = "directed" if graph.directed else "undirected"
     mode = "inductive: evaluation nodes are hidden" if settings.inductive else "transductive"
-    progress.say(
-        f"{source.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, "
-        f"{graph.num_features:,} features"
-    )
+    progress.say(f"{source.name}: {graph.describe()}")
     for line in (*graph.notes, f"Edges are {direction}, and training is {mode}", *protocol.describe()):
         progress.say(line)
     try:

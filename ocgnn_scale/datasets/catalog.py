@@ -26,7 +26,9 @@ FORMATS |= dict.fromkeys((".graphml", ".gml", ".gexf", ".mtx"), "exports")
 _WITH_ATTRIBUTES = ("pygod", "exports")  # their `read` also takes the encoding of a model
 PLANETOID = ("cora", "citeseer", "pubmed")
 OGB = ("ogbn-arxiv", "ogbn-products", "ogbn-papers100M", "ogbn-proteins", "ogbn-mag")
-_OGB_MARKERS = ("num-node-list.csv.gz", "num-node-dict.csv.gz", "data.npz")
+_TYPED_OGB_MARKER = "num-node-dict.csv.gz"
+_OGB_MARKERS = ("num-node-list.csv.gz", _TYPED_OGB_MARKER, "data.npz")
+_ALL_TYPES = "-typed"  # ends the name of such a cached store, since release 0.1.0 cached the papers alone
 
 
 class _Source(NamedTuple):
@@ -42,23 +44,30 @@ def load_dataset(
     directed: bool = False,
     dtype: str | None = None,
     encoding: dict[str, Any] | None = None,
+    entity: str | None = None,
+    typed: bool = True,
 ) -> Graph:
     """Load a data set by name, or from a file, a folder or a store.
 
     Downloads, and the stores of large graphs, are kept in `data_dir`. Edges are mirrored unless `directed`.
     Features are held as `dtype`: fp32, fp16 or bf16. A store is opened as it was prepared. To score a file
     whose attributes become features, such as GraphML, pass the model's `encoding`.
+
+    Of several node types, `entity` is the one to rank: by default the one with labels, else the first.
+    Without `typed`, a file's `node_type` and `edge_type` are not read.
     """
     if is_store(path := Path(name_or_path).expanduser()):
-        return _open(path, directed)
+        return _open(path, directed).with_entity(entity)
     held = dtype or "fp32"
     dtype_named(held)
     folder = _data_folder(data_dir)
     source = _find(os.fspath(name_or_path), folder, encoding)
     if source.cached_as is None:
-        return build_graph(source.read(), directed=directed, dtype=dtype)
+        return build_graph(source.read().with_types(typed), directed=directed, dtype=dtype).with_entity(
+            entity
+        )
     store = folder / "stores" / f"{source.cached_as}-{'directed' if directed else 'undirected'}-{held}"
-    return build_store(source.read, store, directed=directed, dtype=dtype, reuse=True)
+    return build_store(source.read, store, directed=directed, dtype=dtype, reuse=True).with_entity(entity)
 
 
 def prepare_dataset(
@@ -74,7 +83,7 @@ def prepare_dataset(
         save_store(_open(path, directed), out, dtype=dtype)
         return open_store(out)
     source = _find(os.fspath(name_or_path), _data_folder(data_dir))
-    return build_store(source.read, Path(out), directed=directed, dtype=dtype)
+    return build_store(lambda: source.read().with_types(), Path(out), directed=directed, dtype=dtype)
 
 
 def _data_folder(chosen: Location | None) -> Path:
@@ -103,11 +112,17 @@ def _find(name: str, data_dir: Path, encoding: dict[str, Any] | None = None) -> 
     if (graph_file := _planetoid_file(path)) is not None:
         return _Source(partial(_reader("planetoid").read, graph_file))
     if any((path / "raw" / marker).exists() for marker in _OGB_MARKERS):
-        return _Source(lambda: _reader("ogb").read(path), f"{path.resolve().name}-{_fingerprint(path)}")
+        return _Source(
+            lambda: _reader("ogb").read(path),
+            f"{path.resolve().name}-{_fingerprint(path)}"
+            + _ALL_TYPES * (path / "raw" / _TYPED_OGB_MARKER).exists(),
+        )
     if key in PLANETOID:
         return _Source(partial(_reader("planetoid").read_named, key, data_dir))
     if known := {known.lower(): known for known in OGB}.get(key):
-        return _Source(lambda: _reader("ogb").read_named(known, data_dir), known)
+        return _Source(
+            lambda: _reader("ogb").read_named(known, data_dir), known + _ALL_TYPES * (known == "ogbn-mag")
+        )
     for ending, module in FORMATS.items():
         if key.endswith(ending) and path.is_file():
             return _Source(partial(_reader(module).read, path, *[encoding] * (module in _WITH_ATTRIBUTES)))

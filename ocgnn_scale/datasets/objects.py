@@ -13,7 +13,7 @@ from ocgnn_scale.graph.arrays import from_arrays, from_typed_arrays
 from ocgnn_scale.graph.build import RawGraph
 from ocgnn_scale.graph.graph import build_graph
 from ocgnn_scale.graph.nodes import as_numpy
-from ocgnn_scale.graph.relation import REVERSE_PREFIX
+from ocgnn_scale.graph.relation import is_reversed_copy
 
 _PYG_FIELDS = (
     "edge_index",
@@ -22,6 +22,8 @@ _PYG_FIELDS = (
     "x",
     "y",
     "num_nodes",
+    "node_type",
+    "edge_type",
     "train_mask",
     "val_mask",
     "test_mask",
@@ -29,13 +31,19 @@ _PYG_FIELDS = (
 
 
 def as_graph(
-    obj: Any, *, directed: bool = False, encoding: Encoding = None, ignore_columns: Collection[str] = ()
+    obj: Any,
+    *,
+    directed: bool = False,
+    encoding: Encoding = None,
+    ignore_columns: Collection[str] = (),
+    typed: bool = True,
 ) -> Graph:
     """A PyG `Data` or `HeteroData`, a sparse matrix or a NetworkX graph as a `Graph`.
 
     A `Graph` is returned as it is. The object is never changed. NetworkX's attributes, but for those in
     `ignore_columns`, and PyG's `edge_attr` become features as a table's columns do. A model that scores an
     object passes its `encoding`, so that they are the features it was trained on, or {} if it has none.
+    Without `typed`, the `node_type` and `edge_type` of a `Data` are not read.
     """
     if isinstance(obj, Graph):
         return without_attributes(obj) if encoding == {} else obj
@@ -44,7 +52,7 @@ def as_graph(
     if hasattr(type(obj), "to_homogeneous"):
         return build_graph(_hetero_data(obj), directed=directed)
     if hasattr(type(obj), "edge_index"):
-        return build_graph(_pyg_data(obj, encoding), directed=directed)
+        return build_graph(_pyg_data(obj, encoding).with_types(typed), directed=directed)
     for attribute, read in _MATRICES.items():
         if hasattr(type(obj), attribute):
             return build_graph(read(obj), directed=directed)
@@ -64,11 +72,7 @@ def _hetero_data(data: Any) -> RawGraph:
     }
     edges = {}
     for key, store in data.edge_items():
-        source, name, target = key
-        if (
-            name.startswith(REVERSE_PREFIX)
-            and (target, name.removeprefix(REVERSE_PREFIX), source) in data.edge_types
-        ):
+        if is_reversed_copy(key, data.edge_types):
             continue
         arrays = _pyg_arrays(store, square=False)
         if "edge_index" not in arrays:
@@ -84,6 +88,9 @@ def _pyg_data(data: Any, encoding: Encoding) -> RawGraph:
             "load_tables({'source': data.src.numpy(), 'target': data.dst.numpy(), 'time': data.t.numpy()})"
         )
     arrays = _pyg_arrays(data)
+    # What `HeteroData.to_homogeneous` leaves behind.
+    arrays["node_type_names"] = getattr(data, "_node_type_names", None)
+    arrays["edge_type_names"] = [name for _, name, _ in getattr(data, "_edge_type_names", ())]
     raw = from_named(arrays, "the PyG Data", arrays.get("num_nodes"))
     return with_edge_attr(raw, data.to_dict(), encoding)
 

@@ -29,6 +29,7 @@ SOURCES: dict[str, Callable[[Graph], NDArray[Any]]] = {
     "outgoing": lambda graph: graph.outgoing,
     "row_counts": lambda graph: _or_zeros(graph.row_counts, graph),
     "unseen_cells": lambda graph: _or_zeros(graph.unseen, graph),
+    "relation_columns": lambda graph: graph.relation_columns(graph.node_type),
 }
 """The columns that come from the graph itself."""
 

@@ -45,6 +45,7 @@ class EdgeArrays:
             if weights.shape not in [(count,), (count, 1)]:
                 raise InputError(f"{origin}: has weights of shape {list(weights.shape)} for {count:,} edges")
         self._edges, self._weights, self.count, self.origin = edges, weights, count, origin
+        self.is_weighted = weights is not None
 
     def __iter__(self) -> Iterator[EdgeChunk]:
         edges, weights = self._edges, self._weights

@@ -49,6 +49,11 @@ class RawGraph:
     other_types: list["RawGraph"] = field(default_factory=list)
     relations: list[RawRelation] = field(default_factory=list)
     """Among all types, each in the one direction in which it is given."""
+    split: Callable[["RawGraph"], "RawGraph"] | None = None
+    """Gives the typed graph, where a reader found a plain one with arrays that tell its types apart."""
+
+    def with_types(self, typed: bool = True) -> "RawGraph":
+        return self.split(replace(self, split=None)) if typed and self.split else self
 
     @staticmethod
     def typed(origin: str, types: list["RawGraph"], relations: list[RawRelation]) -> "RawGraph":

@@ -77,7 +77,8 @@ class Graph:
     relations: tuple[Relation, ...] = ()
     """Every relation and direction, among all types. It is empty where the edges above are the only kind."""
     store: Path | None = field(default=None, init=False)
-    """The store that this very graph was opened from. A graph derived from it has none."""
+    """The store that this very graph was opened from. A graph derived from it has none, unless only
+    its entity is another."""
     _checked: tuple[object, ...] = ()  # which adjacency arrays were checked, so that `replace` skips the pass
 
     def __post_init__(self) -> None:
@@ -177,13 +178,15 @@ class Graph:
                 raise InputError(f"the entity is {name!r}, but the graph has no node types; leave it unset")
             raise InputError(f"the entity {name!r} is no node type; choose one of {', '.join(self.types)}")
         others = self.other_types | {self.node_type: replace(self.entity_alone(), encoding=None, notes=())}
-        return replace(
+        graph = replace(
             others.pop(name),
             other_types=dict(sorted(others.items())),
             relations=self.relations,
             encoding=self.encoding,
             notes=self.notes,
         )
+        object.__setattr__(graph, "store", self.store)
+        return graph
 
     def entity_alone(self) -> "Graph":
         """The plain graph of the entity's nodes and the edges among them."""
@@ -246,6 +249,17 @@ class Graph:
         """The ids of these positions: `str` objects where the graph has `ids`, else the positions."""
         positions = locate(positions, self.num_nodes, None)
         return positions if self.ids is None else np.asarray(self.ids.take(positions))
+
+    def describe(self) -> str:
+        """Its sizes in words, with a line for each type and each relation where there are several."""
+        if not self.is_typed:
+            return f"{self.num_nodes:,} nodes, {self.num_edges:,} edges, {self.num_features:,} features"
+        given = [relation for relation in self.relations if not relation.reverse]
+        lines = [f"{len(self.types)} node type(s) and {len(given)} relation(s); {self.node_type!r} is ranked"]
+        for name, part in self.types.items():
+            lines.append(f"{name}: {part.num_nodes:,} nodes, {part.num_features:,} features")
+        lines += [f"{one.name}, from {one.source} to {one.target}: {one.num_edges:,} edges" for one in given]
+        return "\n  ".join(lines)
 
     def __repr__(self) -> str:
         sizes = f"nodes={self.num_nodes:,}, edges={self.num_edges:,}, features={self.num_features:,}"

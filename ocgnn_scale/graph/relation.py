@@ -1,6 +1,6 @@
 """One kind of edge, in one direction."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,12 @@ RelationKey = tuple[str, str, str]
 REVERSE_PREFIX = "rev_"
 STATISTICS = ("partners", "partners' mean degree", "partners' largest degree")
 """What `Relation.statistics` gives for a node, each as log(1 + value)."""
+
+
+def is_reversed_copy(key: RelationKey, keys: Collection[RelationKey]) -> bool:
+    """Whether `key` is named as the other direction of one of `keys`, as PyG's `ToUndirected` names those."""
+    source, name, target = key
+    return name.startswith(REVERSE_PREFIX) and (target, name.removeprefix(REVERSE_PREFIX), source) in keys
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,16 +1,15 @@
 """The kind of graph that a model was trained on."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.graph import Graph
-from ocgnn_scale.graph.relation import REVERSE_PREFIX, STATISTICS, Relation, RelationKey
+from ocgnn_scale.graph.relation import REVERSE_PREFIX, STATISTICS, Relation, RelationKey, is_reversed_copy
 from ocgnn_scale.settings import Settings
 
 
@@ -40,8 +39,14 @@ class Signature:
 
     def __post_init__(self) -> None:
         """JSON gives dicts and lists in place of the nested records."""
-        others = {name: Signature(**part) if isinstance(part, dict) else part for name, part in self.other_types.items()}
-        relations = [RelationSummary((key[0], key[1], key[2]), edges, weighted) for key, edges, weighted in self.relations]
+        others = {
+            name: Signature(**part) if isinstance(part, dict) else part
+            for name, part in self.other_types.items()
+        }
+        relations = [
+            RelationSummary((key[0], key[1], key[2]), edges, weighted)
+            for key, edges, weighted in self.relations
+        ]
         object.__setattr__(self, "other_types", others)
         object.__setattr__(self, "relations", relations)
 
@@ -61,7 +66,9 @@ class Signature:
             graph.num_nodes,
             node_type=graph.node_type,
             other_types={name: cls.of(part, settings) for name, part in graph.other_types.items()},
-            relations=[RelationSummary(one.key, one.num_edges, one.weights is not None) for one in graph.relations],
+            relations=[
+                RelationSummary(one.key, one.num_edges, one.weights is not None) for one in graph.relations
+            ],
         )
 
     @property
@@ -78,7 +85,7 @@ class Signature:
         incoming = [(source, name) for (source, name, target), *_ in self.relations if target == node_type]
         return [f"{name} ({source}): log {what}" for source, name in incoming for what in STATISTICS]
 
-    def conform(self, graph: Graph, settings: Settings) -> Graph:
+    def conform(self, graph: Graph, settings: Settings, warn: Callable[[str], None]) -> Graph:
         """The graph with the model's entity, types and relations. One that the model cannot score is refused.
 
         A relation that the graph lacks counts as having no edges, and one that the model lacks is left out.
@@ -86,7 +93,7 @@ class Signature:
         if graph.directed != settings.directed:
             _refuse_kind("the graph", "directed", graph.directed)
         if self.is_typed:
-            graph = self._with_relations(graph)
+            graph = self._with_relations(graph, warn)
         elif any(part.num_features for part in graph.other_types.values()):
             raise InputError(
                 f"the graph has the node types {', '.join(graph.types)}, but the model is for one type; "
@@ -97,7 +104,7 @@ class Signature:
         self._check_entity(graph, settings)
         return graph
 
-    def _with_relations(self, graph: Graph) -> Graph:
+    def _with_relations(self, graph: Graph, warn: Callable[[str], None]) -> Graph:
         entity, wanted = self.node_type, [relation.key for relation in self.relations]
         if not graph.is_typed or entity not in graph.types:
             names = ", ".join(dict.fromkeys(name.removeprefix(REVERSE_PREFIX) for _, name, _ in wanted))
@@ -121,14 +128,14 @@ class Signature:
             if relation is None:
                 relation = _without_edges(key, wanted, others.get(key[2], graph).num_nodes)
                 if not relation.reverse:
-                    progress.say(f"The graph lacks the relation {key}, which counts as having no edges.")
+                    warn(f"The graph lacks the relation {key}, which counts as having no edges.")
             if not relation.num_edges:
                 relation = replace(relation, weights=np.empty(0, np.float32) if weighted else None)
             if (relation.weights is not None) != weighted:
                 _refuse_kind(f"the relation {key}", "weighted", not weighted)
             relations.append(relation)
         for key in (key for key, relation in given.items() if not relation.reverse):
-            progress.say(f"The model was trained without the relation {key}, which is left out.")
+            warn(f"The model was trained without the relation {key}, which is left out.")
         if not graph.num_edges:
             graph = replace(graph, weights=np.empty(0, np.float32) if self.weighted else None)
         return replace(graph, other_types=others, relations=tuple(relations))
@@ -162,7 +169,6 @@ def _refuse_kind(subject: str, kind: str, is_so: bool) -> None:
 
 def _without_edges(key: RelationKey, keys: list[RelationKey], num_targets: int) -> Relation:
     source, name, target = key
-    forward = name.removeprefix(REVERSE_PREFIX)
-    reverse = forward != name and (target, forward, source) in keys
+    forward, reverse = name.removeprefix(REVERSE_PREFIX), is_reversed_copy(key, keys)
     indptr, indices = np.zeros(num_targets + 1, np.int64), np.empty(0, np.int32)
     return Relation(forward if reverse else name, source, target, indptr, indices, reverse=reverse)

@@ -1,4 +1,5 @@
 import gzip
+import shutil
 import sys
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from bench.ogb_layout import write_csv, write_folder
 from ocgnn_scale import Graph, InputError, load_dataset
-from ocgnn_scale.datasets import catalog
+from ocgnn_scale.datasets import catalog, generated
 from ocgnn_scale.datasets.formats import numeric_csv, ogb
 from ocgnn_scale.datasets.generated import Size
 from ocgnn_scale.system import memory
@@ -73,25 +74,39 @@ def test_proteins_get_the_mean_of_their_edges_features(oracle, tmp_path):
     assert "mean" in graph.notes[0]
 
 
-def test_mag_is_read_as_its_citation_graph(oracle, tmp_path):
-    rng, folder = np.random.default_rng(0), tmp_path / "ogbn_mag"
-    for relation in ("paper___cites___paper", "author___writes___paper"):
-        write_csv(folder / f"raw/relations/{relation}/edge.csv.gz", rng.integers(50, size=(200, 2)))
-        write_csv(folder / f"raw/relations/{relation}/num-edge-list.csv.gz", [200])
+def test_all_of_mag_reads_as_in_ogb(oracle, tmp_path):
+    rng, folder = np.random.default_rng(0), tmp_path / "mag"
+    counts = {"author": 50, "field_of_study": 20, "institution": 7, "paper": 60}
+    for key in generated.MAG.edges:
+        pairs = np.column_stack([rng.integers(counts[name], size=200) for name in key[::2]])
+        write_csv(folder / "raw/relations" / "___".join(key) / "edge.csv.gz", pairs)
+        write_csv(folder / "raw/relations" / "___".join(key) / "num-edge-list.csv.gz", [200])
     write_csv(folder / "raw/node-feat/paper/node-feat.csv.gz", rng.random((60, 3)))
     write_csv(folder / "raw/node-label/paper/node-label.csv.gz", np.arange(60) % 7)
     for number, split in enumerate(("train", "valid", "test")):
         write_csv(folder / f"split/time/paper/{split}.csv.gz", np.arange(number, 60, 3))
-    (folder / "raw/num-node-dict.csv.gz").write_bytes(gzip.compress(b"author,paper\n50,60\n"))
-    triplets = b"author,writes,paper\npaper,cites,paper\n"
-    (folder / "raw/triplet-type-list.csv.gz").write_bytes(gzip.compress(triplets))
+    for name, rows in [
+        ("num-node-dict", [counts, map(str, counts.values())]),
+        ("triplet-type-list", generated.MAG.edges),
+    ]:
+        text = "".join(",".join(row) + "\n" for row in rows)
+        (folder / f"raw/{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
     (folder / "RELEASE_v2.txt").touch()
+    shutil.make_archive(str(folder), "zip", tmp_path, "mag")
 
     (theirs,) = oracle.read_csv_heterograph_raw(folder / "raw")
     graph = load_dataset("ogbn-mag", data_dir=tmp_path, directed=True)
     citations = theirs["edge_index_dict"]["paper", "cites", "paper"]
     assert_holds(graph, citations, theirs["node_feat_dict"]["paper"], directed=True)
-    assert graph.y[8] == 1 and graph.splits["test"][0] == 2 and "citations" in graph.notes[0]
+    assert graph.y[8] == 1 and graph.splits["test"][0] == 2
+    assert {name: part.num_nodes for name, part in graph.types.items()} == {
+        name: int(count) for name, count in theirs["num_nodes_dict"].items()
+    }
+    ours = {one.key: one for one in graph.relations if not one.reverse}
+    assert ours.keys() == theirs["edge_index_dict"].keys()
+    for key, (sources, targets) in theirs["edge_index_dict"].items():
+        pairs = {(u, v) for u, v in zip(sources, targets, strict=True) if u != v or key[0] != key[2]}
+        assert {pair for u, v, _ in ours[key].edges() for pair in zip(u, v, strict=True)} == pairs
 
 
 def test_papers100m_reads_as_in_ogb(oracle, tmp_path):

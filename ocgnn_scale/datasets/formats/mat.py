@@ -7,6 +7,7 @@ it crash the process, as SciPy 1.17 does for about one such file in a hundred.
 import struct
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.datasets.archives import check_loadable
 from ocgnn_scale.datasets.damage import reading
-from ocgnn_scale.datasets.formats.named import checked_csr, from_named
+from ocgnn_scale.datasets.formats.named import NAMES, checked_csr, from_named, matrix_edges
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.graph.arrays import EdgeArrays
+from ocgnn_scale.graph.build import RawGraph, RawRelation
+from ocgnn_scale.graph.invariants import check_counts
 
 _HEADER = 128
 _BYTE_ORDERS = {b"\0\1IM": "<", b"\1\0MI": ">"}  # by the header's last four bytes
@@ -32,7 +35,40 @@ _Element = tuple[int, memoryview]
 def read(path: Path) -> RawGraph:
     with reading(path):
         variables = dict(_variables(path))
-    return from_named(variables, str(path))
+    relations = _relations(variables)
+    if len(relations) < 2:
+        return from_named(variables, str(path))
+    merged = {name.lower() for name in variables} & {*NAMES["edges"], *NAMES["adjacency"]}
+    raw = from_named(variables | ({} if merged else {"adj": next(iter(relations.values()))}), str(path))
+    return replace(raw, edges=raw.edges if merged else None, relations=_edges(relations, raw), split=None)
+
+
+def _relations(variables: dict[str, Any]) -> dict[str, Any]:
+    """The adjacency matrices that have no other role, such as `net_upu` beside `homo` in the Amazon graph."""
+    taken = {name for names in NAMES.values() for name in names}
+    sizes = {max(value.shape) for name, value in variables.items() if name.lower() in NAMES["y"]}
+    sizes = {
+        value.shape[0] for name, value in variables.items() if name.lower() in NAMES["adjacency"]
+    } or sizes
+    found = {}
+    for name, matrix in variables.items():
+        size = matrix.shape[0]
+        if name.lower() not in taken and matrix.shape == (size, size) and size > 1 and sizes <= {size}:
+            values = matrix if isinstance(matrix, np.ndarray) else matrix.data
+            if ((values >= 0) & (values < np.inf)).all():
+                found[name] = matrix
+    return found if len({matrix.shape for matrix in found.values()}) == 1 else {}
+
+
+def _edges(matrices: dict[str, Any], raw: RawGraph) -> list[RawRelation]:
+    check_counts(1, len(matrices), raw.origin)
+    relations = []
+    for name, matrix in matrices.items():
+        origin = f"{raw.origin}, relation {name!r}"
+        edge_index, weights, _ = matrix_edges(matrix, origin)
+        edges = EdgeArrays(edge_index, weights, origin)
+        relations.append(RawRelation((raw.node_type, name, raw.node_type), edges, origin))
+    return relations
 
 
 def _variables(path: Path) -> Iterator[tuple[str, Any]]:

@@ -1,10 +1,13 @@
 """Which of a file's named arrays are the edges, the features, the labels and the splits."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ocgnn_scale.datasets.formats import type_arrays
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import check_unseen, from_arrays
 from ocgnn_scale.graph.build import RawGraph
@@ -35,7 +38,9 @@ def from_named(arrays: Mapping[str, Any], origin: str, num_nodes: int | None = N
             raise InputError(f"{origin}: has no edges, only {held}; save them as edge_index, of shape [2, E]")
         found["edges"], found["weights"], num_nodes = matrix_edges(adjacency, origin)
     nodes = node_arguments(arrays, origin)
-    return from_arrays(origin, found["edges"], weights=found.get("weights"), num_nodes=num_nodes, **nodes)
+    raw = from_arrays(origin, found["edges"], weights=found.get("weights"), num_nodes=num_nodes, **nodes)
+    kinds = {name: arrays[name] for name in arrays if name in type_arrays.FIELDS}
+    return replace(raw, split=partial(type_arrays.with_types, arrays=kinds)) if kinds else raw
 
 
 def node_arguments(arrays: Mapping[str, Any], origin: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from ocgnn_scale.datasets.formats.named import SPLITS
 from ocgnn_scale.datasets.formats.npz import Archive
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import as_labels, from_arrays
-from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.graph.build import RawGraph, RawRelation
 from ocgnn_scale.graph.csr import EdgeChunk, checked_nodes
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.store import locked
@@ -52,12 +52,10 @@ def read_named(name: str, data_dir: Path) -> RawGraph:
 
 def read(folder: Path) -> RawGraph:
     """Read a folder in any of OGB's three layouts: CSV, binary, or that of ogbn-mag."""
-    if (folder / "raw" / "data.npz").exists():
-        raw = _binary(folder / "raw")
-    elif (folder / "raw" / "triplet-type-list.csv.gz").exists():
-        raw = _papers_of_mag(folder / "raw")
-    else:
-        raw = _text(folder / "raw")
+    is_binary = (folder / "raw" / "data.npz").exists()
+    if not is_binary and (folder / "raw" / "triplet-type-list.csv.gz").exists():
+        return _typed(folder)
+    raw = (_binary if is_binary else _text)(folder / "raw")
     raw.fields["splits"] = _splits(folder, raw.num_nodes)
     for name, entry in catalog().items():
         if folder.resolve().name in (name, name.replace("-", "_"), entry["download_name"]):
@@ -96,15 +94,24 @@ def _text(raw: Path) -> RawGraph:
     return RawGraph(str(raw), num_nodes, _edges(raw), features, fields)
 
 
-def _papers_of_mag(raw: Path) -> RawGraph:
-    with reading(counts := raw / "num-node-dict.csv.gz", _REMEDY), gzip.open(counts, "rt") as file:
-        num_nodes = int(next(csv.DictReader(file))["paper"])
-    fields = _labels(raw / "node-label" / "paper" / "node-label.csv.gz", num_nodes)
-    fields["notes"] = ("Only the papers and their citations are used: the other nodes have no features.",)
-    features = _rows(raw / "node-feat" / "paper" / "node-feat.csv.gz", np.float32, num_nodes)
-    return RawGraph(
-        str(raw), num_nodes, _edges(raw / "relations" / "paper___cites___paper"), features, fields
-    )
+def _typed(folder: Path) -> RawGraph:
+    raw, types = folder / "raw", []
+    with reading(path := raw / "num-node-dict.csv.gz", _REMEDY), gzip.open(path, "rt") as file:
+        counts = {name: int(count) for name, count in next(csv.DictReader(file)).items()}
+    with reading(path := raw / "triplet-type-list.csv.gz", _REMEDY), gzip.open(path, "rt") as file:
+        keys = [(source, name, target) for source, name, target in csv.reader(file)]
+    for name, count in counts.items():
+        labels, x = (
+            raw / "node-label" / name / "node-label.csv.gz",
+            raw / "node-feat" / name / "node-feat.csv.gz",
+        )
+        fields = _labels(labels, count) if labels.parent.exists() else {}
+        fields["splits"] = _splits(folder, count, name)
+        features = _rows(x, np.float32, count) if x.parent.exists() else None
+        types.append(RawGraph(str(raw), count, None, features, fields, node_type=name))
+    folders = {key: raw / "relations" / "___".join(key) for key in keys}
+    relations = [RawRelation(key, _edges(path), str(path)) for key, path in folders.items()]
+    return RawGraph.typed(str(raw), types, relations)
 
 
 def _binary(raw: Path) -> RawGraph:
@@ -169,8 +176,10 @@ def _mean_edge_features(raw: Path, num_nodes: int) -> Iterator[NDArray[Any]]:
     yield (sums / np.maximum(degrees, 1)).T
 
 
-def _splits(folder: Path, num_nodes: int) -> dict[str, NDArray[np.int64]]:
-    found = sorted([*folder.glob("split/*/train.csv.gz"), *folder.glob("split/*/paper/train.csv.gz")])
+def _splits(folder: Path, num_nodes: int, node_type: str = "") -> dict[str, NDArray[np.int64]]:
+    found = sorted(
+        path for split in folder.glob("split/*") if (path := split / node_type / "train.csv.gz").exists()
+    )
     splits = {}
     for name in SPLITS if found else ():
         nodes = numeric_csv.whole(path := found[0].with_name(f"{name}.csv.gz"), np.int64, _REMEDY)
