@@ -108,11 +108,12 @@ class Comparison:
             columns, remote = self.reference.quantiles.numpy(), self.reference.remoteness.numpy()
             old = np.column_stack([old, remote, columns, -columns[::-1]])
             values = np.column_stack([values, remoteness(self.values, columns), self.values, -self.values])
-        shares = waves.shares(old, values[self.sampled])
+        shares, valleys = waves.shares(old, values[self.sampled])
         for column in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]:
             members = values[:, column] > np.quantile(values[self.sampled, column], 1 - shares[column])
-            # A minority that the model finds no stranger than the rest is no wave of anomalies.
-            if members.any() and np.median(self.scores[members]) > np.quantile(self.scores[~members], 0.6):
+            # They must score high too, and the more so where they might be the tail of a wider spread.
+            usual = np.quantile(self.scores[~members], 0.7 if valleys[column] else 0.85)
+            if members.any() and np.median(self.scores[members]) > usual:
                 return np.asarray(members)
         return self.in_wave
 

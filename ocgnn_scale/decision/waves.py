@@ -37,8 +37,9 @@ def chance_distance(count: int, columns: int = 1) -> float:
     return math.sqrt(math.log(200 * columns) / count) + 1 / len(_LEVELS)
 
 
-def shares(old: Values, values: Values) -> Values:
-    """[columns] the share of the nodes that have moved up in a wave in each column, or 0 where none has."""
+def shares(old: Values, values: Values) -> tuple[Values, Values]:
+    """For each column, the share of the nodes that have moved up in a wave, or 0 where none has, and whether
+    a valley sets them off from the others."""
     ordered = np.sort(values, axis=0)
     stayed, drifted = _while_others_stay(old, ordered), _while_others_drift(old, ordered)
     stayed *= (stayed > _CLEAR) | _has_valley(ordered, stayed)
@@ -46,7 +47,8 @@ def shares(old: Values, values: Values) -> Values:
     if distance(old, quantiles(ordered)).max() > _LARGEST:
         # A period of another length leaves more nodes with no event, or with a rare one. Those share a value.
         found *= _at(ordered, 1 - 0.7 * found) < _at(ordered, 1 - 0.2 * found)
-    return np.asarray(found * (found > _SMALLEST + 0.7 / math.sqrt(len(values))))
+    found *= (_SMALLEST + 0.7 / math.sqrt(len(values)) < found) & (found < _LARGEST)
+    return found, _has_valley(ordered, found)
 
 
 def _while_others_stay(old: Values, ordered: Values) -> Values:
@@ -73,7 +75,7 @@ def _while_others_drift(old: Values, ordered: Values) -> Values:
         others = ordered[((1 - share) * _LEVELS[_BULK] * len(ordered)).astype(np.int64)].astype(np.float64)
         far = (ordered > others.mean(0) + reach * others.std(0)).mean(0) - (1 - _LEVELS[_EDGE])
         found = np.where(smooth & (far >= share), far, found)
-    return found * (found < _LARGEST)
+    return found
 
 
 def _has_valley(ordered: Values, share: Values) -> Values:
