@@ -3,24 +3,26 @@
 import re
 
 from ocgnn_scale.datasets.tables import names
-from ocgnn_scale.datasets.tables.spellings import COUNTED_TIME, STEPS, Spelling
+from ocgnn_scale.datasets.tables.spellings import COUNTED_TIME, DRESSED_TIMES, STEPS, Spelling
 from ocgnn_scale.datasets.tables.table import Column, Table
 
 _UNIX = [(6e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # the years 1989 to 2039
 _SERIAL, _RECENT_SERIAL = (25_569, 60_000), (40_000, 49_500)  # a spreadsheet's days: from 1970, from 2009
 _FEWEST = 10  # different values, before numbers under any name are taken for times by their size alone
+_DRESSED = re.compile(r"(\d{1,3}(?:[,.'’\s]\d{3}){2,}?)(?:[.,](?:\d{1,2}|\d{4,}))?|(\d{9,}),\d+")
 _SHORT_YEAR = r"^\d\d?[-/.]\w+[-/.](\d\d)( .*)?$"
 
 
 def counted_spellings(table: Table, column: Column) -> list[Spelling]:
     """The ways in which the numbers of a column may count time, by its name and its first values."""
     steps = [STEPS] if names.key(column.name) in names.STEP_NAMES else []
+    counted = [COUNTED_TIME, *dressed_times(table, column), *steps]
     if names.names_a_date(column.name):
-        return [COUNTED_TIME, *steps]
+        return counted
     cells = table.samples[column]
-    if not (cells and re.fullmatch(r"\d{5,}(\.\d*)?|\d\.\d+[eE]\+?\d+", cells[0])):
+    if not (cells and (_size(cells[0]) or 0) >= _SERIAL[0]):
         return steps
-    values = {float(cell) for cell in cells if re.fullmatch(r"\d+(\.\d*)?([eE]\+?\d{1,2})?", cell)}
+    values = {size for cell in cells if (size := _size(cell)) is not None}
 
     def within(*spans: tuple[float, float]) -> bool:
         return any(all(low <= value <= high for value in values) for low, high in spans)
@@ -34,7 +36,18 @@ def counted_spellings(table: Table, column: Column) -> list[Spelling]:
         is_time = within(_RECENT_SERIAL) and not is_quantity and names.words(column.name)[0] != "time"
     else:
         is_time = not is_quantity
-    return [COUNTED_TIME, *steps] if is_time else steps
+    return counted if is_time else steps
+
+
+def dressed_times(table: Table, column: Column) -> list[Spelling]:
+    """The slower spellings of Unix time, if the first cells call for them."""
+    return DRESSED_TIMES if any(map(_DRESSED.fullmatch, table.samples[column][:32])) else []
+
+
+def _size(cell: str) -> float | None:
+    if found := _DRESSED.fullmatch(cell):
+        return float(re.sub(r"\D", "", found[1] or found[2]))
+    return float(cell) if re.fullmatch(r"\d+(\.\d*)?([eE]\+?\d{1,2})?", cell) else None
 
 
 def last_year(table: Table, column: Column) -> int:

@@ -128,7 +128,7 @@ def recall(table: Table, fields: Sequence[Field]) -> list[Reading]:
     )
     fits = {
         column: plain.get(column)
-        or _fitting(table, cells[column], _candidates_for(column, field), field.kind)
+        or _fitting(table, cells[column], _candidates_for(table, column, field), field.kind)
         for column, field in valued.items()
     }
     evidence, readings = _evidence(fits), []
@@ -165,10 +165,10 @@ def _candidates(table: Table, column: Column, unit: str) -> list[Spelling]:
     return SPELLINGS
 
 
-def _candidates_for(column: Column, field: Field) -> list[Spelling]:
+def _candidates_for(table: Table, column: Column, field: Field) -> list[Spelling]:
     if column.stored == "TIME":
         return [STORED["date"]] if field.kind == "date" else [Spelling("number", "", "NULL::DOUBLE")]
-    found = [COUNTED_TIME, *[STEPS] * (key(column.name) in STEP_NAMES)]
+    found = [COUNTED_TIME, *dates.dressed_times(table, column), *[STEPS] * (key(column.name) in STEP_NAMES)]
     found += SPELLINGS if column.stored == "TEXT" else [STORED["number"]]
     if not field.column:
         found = [YEAR_FIRST_WITHOUT_ZONES if spelling is YEAR_FIRST else spelling for spelling in found]
@@ -197,7 +197,7 @@ def _fitting(
     for spelling, good in zip(candidates, read, strict=True):
         if good == cells and not table.select("1", f"WHERE {unread(column.sql, spelling)} LIMIT 1"):
             fitting.append(spelling)
-            if spelling in (COUNTED_TIME, STEPS):
+            if spelling.style in (COUNTED_TIME.style, STEPS.style):
                 break
     if fitting:
         return fitting

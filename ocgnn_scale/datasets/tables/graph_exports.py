@@ -15,6 +15,7 @@ from ocgnn_scale.graph.arrays import check_unseen
 
 _REMEDY = "export it again, or give its edges as a table"
 _ATTRIBUTES = re.compile(r"^(?!# )[^\s,;|]+(?P<gap>[ \t,;|])[^\s,;|]+(?P=gap)\{(\}$|['\"])", re.MULTILINE)
+_SPACED_ATTRIBUTES = re.compile(r"""^[^"\n]*\w \w+ \{'[^'\n]+': """, re.MULTILINE)
 _COMMENTS = r"\A(?:(?:[#%]|Creator|Version).*\n|\n)*+\s*"
 
 
@@ -56,7 +57,8 @@ def reader_for(head: str, label: str) -> Callable[[Iterator[str], str], Export] 
         if re.search(signature, start):
             raise InputError(f"{label}: is {name}, which cannot be read; export its edges as CSV or GraphML")
     first = re.search(r"^(?!# |#$)\S.*", start, re.MULTILINE)
-    return _networkx_edge_list if first and _ATTRIBUTES.match(first[0]) else None
+    mostly = 2 * len(_SPACED_ATTRIBUTES.findall(start)) > start.count("\n")  # under a title, say
+    return _networkx_edge_list if mostly or (first and _ATTRIBUTES.match(first[0])) else None
 
 
 def _whole_graph(parse: Callable[[Any, str], Any]) -> Callable[[Iterator[str], str], Export]:
@@ -92,6 +94,8 @@ def _gml(networkx: Any, text: str) -> Any:
 
 
 def _pajek(networkx: Any, text: str) -> Any:
+    if re.search(r"(?im)^\*(arcs|edges)list", text):
+        raise ValueError("NetworkX would take its lists of neighbours for single edges")
     graph = networkx.parse_pajek(text)
     for attributes in graph.nodes.values():
         for name in ("id", "x", "y", "shape"):  # its own number for the node, and how it is drawn
@@ -104,13 +108,13 @@ def _networkx_edge_list(pieces: Iterator[str], label: str) -> Export:
     import networkx
 
     lines = [line for line in "".join(pieces).split("\n") if line.strip("# ") and not line.startswith("# ")]
-    gap = re.split(r"[^ \t,;|]+", lines[0])[1]
     for line in lines:
         if not _ATTRIBUTES.match(line):  # NetworkX would skip some of these
             raise InputError(
                 f"{label}: {line[:60]!r} is not a line of a NetworkX edge list; {_REMEDY}, "
                 "since an id there cannot hold a space"
             )
+    gap = re.split(r"[^ \t,;|]+", lines[0])[1]
     # NumPy 2 prints its numbers as np.float64(0.5).
     lines = [re.sub(r"np\.\w+\(([^()]*)\)", r"\1", line) if "np." in line else line for line in lines]
     with reading(label, _REMEDY):

@@ -79,6 +79,15 @@ YES_NO = Spelling(
 COUNTED_TIME = Spelling("date", "counted", _COUNTED_TIME)
 """Unix time in any usual unit, 20240131, or a spreadsheet's day number; only under a name such as "date"."""
 
+_UNIX = " ".join(
+    f"WHEN v BETWEEN {3e8 * unit} AND {4e9 * unit} THEN v / {unit}" for unit in (1, 1e3, 1e6, 1e9)
+)
+DRESSED_TIMES = [
+    Spelling("date", "counted", f"[CASE {_UNIX} END FOR v IN [{number.template}]][1]")
+    for number in (POINT, COMMA)
+]
+"""Unix time that a spreadsheet has given thousands or a decimal comma."""
+
 STEPS = Spelling("date", "steps", f"{_BARE} * 86400")
 """Time in a unit of the export's own, taken as days; only under a name such as "step"."""
 

@@ -1,6 +1,7 @@
 """Which columns hold labels, and which would give the answer away as features. Values count too."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from ocgnn_scale.datasets.tables.names import LABEL_NAMES, VERDICT_WORDS, declared_role, key, words
@@ -24,6 +25,7 @@ _FEWEST_NUMBERS = 8  # fewer rows than this may each have a class of their own
 
 def meaning(cell: str) -> int | None:
     """The class that a cell names by number or as a verdict, −1 for "unknown", and else None."""
+    cell = unicodedata.normalize("NFKC", cell)
     if whole := re.fullmatch(r"(-1|\+?[0-9]{1,9})([.,]0*)?", cell):
         return int(whole[1])
     return _MEANINGS.get(cell.casefold())

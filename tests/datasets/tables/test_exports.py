@@ -138,6 +138,8 @@ def test_tables_about_one_side_name_it_by_their_id_column(load, save):
     [
         ("digraph G {\na -> b\n}\n", "is Graphviz's DOT"),
         ("c a road map\np sp 2 1\na 1 2 7\n", "is a DIMACS graph"),
+        ("*Vertices 3\n1 a\n2 b\n3 c\n*Arcslist\n1 2 3\n", "lists of neighbours"),
+        ("Export\na b {'k': 1, 'v': 2}\nb c {'k': 1, 'v': 3}\n", "'Export' is not a line of a NetworkX"),
         ("a b {}\nb c d {}\n", "not a line of a NetworkX edge list"),
         ("%%MatrixMarket matrix coordinate real general\n9 9 99999999999\n1 2 1\n", "that it declares"),
         ("from,to,amount\na,b,1\n#17,c\n", "line 3: '#17,c' does not have 3 cells"),

@@ -1,5 +1,7 @@
 """A column's values have a say in its role, and nothing that the user gave is dropped in silence."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,6 +85,10 @@ def test_times_are_told_by_their_size_and_durations_are_not_times(load):
     trained = load(ratings(1_500_000_000))
     assert kinds(trained, "edge") == {"column 3": "number", "column 4": "date"}
     assert (load(ratings(1_502_592_000), encoding=trained.encoding).x == trained.x).all()
+    with_commas = ratings(1_500_000_000).replace(",", ";").replace(".", ",")
+    grouped = re.sub(r"1500(\d{3})(\d{3}).25", r'"1,500,\1,\2.25"', ratings(1_500_000_000))
+    for text, encoding in [(with_commas, None), (grouped, None), (grouped, trained.encoding)]:
+        assert (load(text, encoding=encoding).x == trained.x).all()
 
     days, unix = range(41_000, 49_000, 600), range(1_600_000_000, 1_700_000_000, 5_000_000)
     numbers = {"time_on_site": days, "session_time": [26_000, 50_000], "revenue": unix}
