@@ -4,7 +4,7 @@ Gathering waits on memory and projecting on arithmetic. So a thread prefetches t
 inside the projection of this one, and the two costs overlap instead of adding up.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_fo
 
 _TILE = 4 * GROUP
 
+_NO_RELU: Any = np.bool_(False)  # a literal False has a type of its own, and would compile a callee twice
 _NOTHING = np.empty((0, 0), np.float32)
 
 
@@ -101,7 +102,7 @@ def _run(
             if dropout.input_stream >= 0:
                 _drop(tile, size, ZERO, x.shape[1], dropout, dropout.input_stream, low)
                 _drop(tile, size, x.shape[1], own.shape[1], dropout, dropout.input_stream + 1, low)
-                _finish(tile, size, dropout.kept.shape[1], np.bool_(False), center, dropout.kept, low)
+                _finish(tile, size, dropout.kept.shape[1], _NO_RELU, center, dropout.kept, low)
             if packed.shape[1]:
                 project(tile, size, packed, z, x, own, next_sources, listed)
             if dropout.output_stream >= 0:

@@ -54,10 +54,10 @@ def cores() -> int:
 
 
 def budget() -> int:
-    """Bytes of work arrays kept in memory: `OCGNN_MEMORY_GIB`, else 2 GiB or a third of the capacity."""
+    """Bytes of work arrays kept in memory: `OCGNN_MEMORY_GIB`, else 8 GiB or a third of the capacity."""
     chosen = os.environ.get("OCGNN_MEMORY_GIB")
     try:
-        return int(float(chosen) * 2**30) if chosen else min(2 << 30, capacity() // 3)
+        return int(float(chosen) * 2**30) if chosen else min(8 << 30, capacity() // 3)
     except (ValueError, OverflowError):
         raise InputError(f"OCGNN_MEMORY_GIB is {chosen!r}; give a number of GiB, such as 8") from None
 
