@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgnn_scale.decision import waves
-from ocgnn_scale.decision.columns import column_values, remoteness
+from ocgnn_scale.decision.columns import column_values, remoteness, structure
 from ocgnn_scale.engine import Fitted, Nodes
 from ocgnn_scale.engine.split import no_nodes, sample
 from ocgnn_scale.graph import Graph
@@ -43,9 +43,12 @@ class Probe:
         return cls(no_nodes(), no_nodes(), np.empty(0, np.float32))
 
     @classmethod
-    def of_strangers(cls, graph: Graph, old_scores: NDArray[np.float32]) -> "Probe":
+    def of_strangers(
+        cls, graph: Graph, old_scores: NDArray[np.float32], linked_only: bool = False
+    ) -> "Probe":
         """For a graph in which the training graph's nodes cannot be found."""
         nodes = _sample(graph, graph.num_nodes, _SAMPLED)
+        nodes = nodes[_linked(graph, nodes)] if linked_only else nodes
         return cls(nodes, no_nodes(), old_scores) if _enough(len(nodes), len(old_scores)) else cls.empty()
 
     @cached_property
@@ -58,6 +61,7 @@ class Reference(Fitted):
     """A sample of the training graph's nodes, followed by held-out normals. It holds no id in the clear."""
 
     positions: Tensor
+    linked_only: Tensor  # whether nodes without edges are left out of the sample
     salt: Tensor
     id_hashes: Tensor  # where the graph has ids
     # The rest is of the sample alone.
@@ -69,6 +73,10 @@ class Reference(Fitted):
 
     def fit(self, graph: Graph, scores: NDArray[np.float32], held_out: Nodes | None) -> None:
         nodes = _sample(graph, graph.num_nodes, _SAMPLED)
+        # Many dormant accounts, which never change, would make drift in the others look like a wave.
+        linked = _linked(graph, nodes)
+        self.linked_only = torch.tensor(bool(linked.mean() < 0.8 and _enough(linked.sum(), len(nodes))))
+        nodes = nodes[linked] if self.linked_only else nodes
         held_out = no_nodes() if held_out is None else _sample(graph, held_out, _HELD_OUT)
         values = column_values(graph, nodes)
         positions = np.concatenate([nodes, held_out])
@@ -91,6 +99,8 @@ class Reference(Fitted):
         scores = self.scores.numpy()
         nodes, held_out = np.split(self._locate(graph), [len(scores)])
         present = nodes >= 0
+        if self.linked_only:
+            present[present] = _linked(graph, nodes[present])
         if _enough(present.sum(), len(scores)):
             values = column_values(graph, nodes[present])
             unchanged = (_checksums(values) == self.checksums.numpy()[present]).mean() >= _UNCHANGED
@@ -99,7 +109,7 @@ class Reference(Fitted):
             traits = self.traits.numpy()[:, present], _traits(values, graph.num_features)
             if unchanged or (graph.ids is not None and hasattr(self, "id_hashes")) or _same_order(*traits):
                 return Probe(nodes[present], held_out[held_out >= 0], scores[present])
-        return Probe.of_strangers(graph, scores)
+        return Probe.of_strangers(graph, scores, bool(self.linked_only))
 
     def _locate(self, graph: Graph) -> Nodes:
         """Each remembered node's position in `graph`, or -1. Without ids, it is the position that it had."""
@@ -131,6 +141,10 @@ class Reference(Fitted):
 
 def _sample(graph: Graph, nodes: Nodes | int, most: int) -> Nodes:
     return sample(nodes, np.random.default_rng(0), min(most, max(500, _VALUES // (graph.num_features + 1))))
+
+
+def _linked(graph: Graph, nodes: Nodes) -> NDArray[np.bool_]:
+    return np.asarray(np.any(list(structure(graph, nodes).values()), axis=0))
 
 
 def _enough(count: int, remembered: int) -> bool:
