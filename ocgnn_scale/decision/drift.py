@@ -14,7 +14,7 @@ from ocgnn_scale.decision.reference import Probe, Reference
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.signature import Signature
 
-Floats, Mask = NDArray[np.float32], NDArray[np.bool_]
+Floats = NDArray[np.float32]
 
 _MISSED = 0.04  # the share of a wave that a new threshold may leave unflagged
 _NAMED = 8  # columns, or categories of a column, that a sentence names
@@ -101,7 +101,7 @@ class Comparison:
         cut = Cut(min(threshold, shows), rule if cut.normals else None)
         return cut, replace(drift, threshold=cut.threshold, notes=notes)
 
-    def _wave(self) -> Mask:
+    def _wave(self) -> NDArray[np.bool_]:
         """The nodes of the largest wave in the scores or in any column, upwards or downwards."""
         old, values = waves.quantiles(self.probe.old_scores)[:, None], self.scores[:, None]
         if self.has_columns:
