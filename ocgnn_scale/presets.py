@@ -66,7 +66,7 @@ def default(spec: Specification) -> Model:
         StructureDensity(),
         Novelty(),
         ExtremeValues(scaled, totals),
-        *([UnseenValues(graph.encoding)] if graph.encoding else []),
+        *([UnseenValues(graph.entity_encoding)] if graph.encoding else []),
     ]
     head, calibrator = WeightedSum(detectors, graph.supervised), Calibrator(settings.false_alarm_rate)
     return Model(spec, [*features, *detectors], head, calibrator, splits.positives_and_negatives)

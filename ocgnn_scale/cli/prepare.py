@@ -15,6 +15,7 @@ from ocgnn_scale.cli.source import Source
 def prepare(
     source: Source,
     out: Annotated[Path, Option(help="The store, which is then a --dataset.")],
+    entity: Annotated[str | None, Option(help="The node type that --labels is for.")] = None,
     directed: Annotated[bool, Option("--directed", help="Keep the edges' directions.")] = False,
     precision: Annotated[str | None, Option(metavar="fp32|bf16|fp16", help="Of the stored features.")] = None,
     as_json: JsonFlag = False,
@@ -23,12 +24,12 @@ def prepare(
     from ocgnn_scale.datasets import prepare_dataset
     from ocgnn_scale.graph import save_store
 
-    if source.dataset is not None and source.labels is None:
+    if source.dataset is not None and source.labels is None and source.text_encoding is None:
         graph = prepare_dataset(
             source.dataset, out, data_dir=source.data_dir, directed=directed, dtype=precision
         )
     else:
-        graph = source.load(directed)
+        graph = source.load(directed, entity=entity)
         save_store(graph, out, dtype=precision)
     for note in graph.notes:
         progress.say(note)

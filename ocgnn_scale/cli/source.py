@@ -20,6 +20,8 @@ _TABLE_FLAGS = (
     "target_column",
     "weight_column",
     "id_column",
+    "relation_column",
+    "type_column",
     "ignore_column",
     "feature_column",
     "bipartite",
@@ -44,6 +46,12 @@ class Source:
     target_column: Annotated[str | None, Option(help="The column of --edges that edges go to.")] = None
     weight_column: Annotated[str | None, Option(help="The column of --edges that weighs them.")] = None
     id_column: Annotated[str | None, Option(help="The column of --features with the ids.")] = None
+    relation_column: Annotated[
+        str | None, Option(help="The column of --edges that splits them into relations.")
+    ] = None
+    type_column: Annotated[
+        str | None, Option(help="The column of --features that splits them into types.")
+    ] = None
     label_column: Annotated[
         str | None, Option(help="The column with the labels; for a data set, its number.")
     ] = None
@@ -82,9 +90,13 @@ class Source:
 
     def reads(self, path: Path) -> bool:
         """Whether `path` is one of the input tables, or lies in a folder of parts."""
+        from ocgnn_scale.datasets.catalog import is_schema
         from ocgnn_scale.datasets.tables.parts import paths_of
+        from ocgnn_scale.datasets.tables.schema import Schema
 
         given = [*(self.edges or ()), *(self.features or ()), *filter(None, [self.labels])]
+        if self.dataset is not None and is_schema(schema := Path(self.dataset).expanduser()):
+            given += [schema, *Schema(schema).files]
         return any(path.resolve().is_relative_to(one.resolve()) for name in given for one in paths_of(name))
 
     @property
@@ -119,6 +131,7 @@ class Source:
                 encoding=encoding,
                 entity=entity,
                 typed=typed,
+                text_encoding=self.text_encoding,
             )
             graph = datasets.as_graph(graph, encoding=encoding)
             if self.labels is None:
@@ -135,13 +148,16 @@ class Source:
             id_column=self.id_column,
             weight_column=self.weight_column,
             label_column=self.label_column,
+            relation_column=self.relation_column,
+            type_column=self.type_column,
+            entity=entity,
             ignore_columns=self.ignore_column or (),
             feature_columns=self.feature_column or (),
             directed=directed,
             bipartite=self.bipartite,
             text_encoding=self.text_encoding,
             encoding=encoding,
-        ).with_entity(entity)
+        )
 
     def format_1_encoding(self) -> dict[str, Any]:
         """The `encoding` under which the data is read as it was for a checkpoint of format 1."""

@@ -46,12 +46,13 @@ def load_dataset(
     encoding: dict[str, Any] | None = None,
     entity: str | None = None,
     typed: bool = True,
+    text_encoding: str | None = None,
 ) -> Graph:
-    """Load a data set by name, or from a file, a folder or a store.
+    """Load a data set by name, or from a file, a schema of tables, a folder or a store.
 
     Downloads, and the stores of large graphs, are kept in `data_dir`. Edges are mirrored unless `directed`.
-    Features are held as `dtype`: fp32, fp16 or bf16. A store is opened as it was prepared. To score a file
-    whose attributes become features, such as GraphML, pass the model's `encoding`.
+    Features are held as `dtype`: fp32, fp16 or bf16. A store is opened as it was prepared. To score a schema,
+    or a file whose attributes become features, pass the model's `encoding`.
 
     Of several node types, `entity` is the one to rank: by default the one with labels, else the first.
     Without `typed`, a file's `node_type` and `edge_type` are not read.
@@ -60,6 +61,12 @@ def load_dataset(
         return _open(path, directed).with_entity(entity)
     held = dtype or "fp32"
     dtype_named(held)
+    if is_schema(path):
+        from ocgnn_scale.datasets.tables import from_schema
+
+        raw = from_schema.read(path, encoding, text_encoding, directed)
+        directed = directed or raw.fields["encoding"]["directed"]
+        return build_graph(raw, directed=directed, dtype=dtype).with_entity(entity)
     folder = _data_folder(data_dir)
     source = _find(os.fspath(name_or_path), folder, encoding)
     if source.cached_as is None:
@@ -79,11 +86,15 @@ def prepare_dataset(
     dtype: str | None = None,
 ) -> Graph:
     """Convert a data set to a store at `out`, in bounded memory, and open that."""
-    if is_store(path := Path(name_or_path).expanduser()):
-        save_store(_open(path, directed), out, dtype=dtype)
+    if is_store(path := Path(name_or_path).expanduser()) or is_schema(path):
+        save_store(load_dataset(path, directed=directed), out, dtype=dtype)
         return open_store(out)
     source = _find(os.fspath(name_or_path), _data_folder(data_dir))
     return build_store(lambda: source.read().with_types(), Path(out), directed=directed, dtype=dtype)
+
+
+def is_schema(path: Path) -> bool:
+    return path.suffix.lower() == ".toml" and path.is_file()
 
 
 def _data_folder(chosen: Location | None) -> Path:
@@ -129,7 +140,9 @@ def _find(name: str, data_dir: Path, encoding: dict[str, Any] | None = None) -> 
     if path.is_dir():
         raise InputError(f"{name}: is not a store, an OGB folder or a folder of Planetoid's files")
     if path.exists():
-        raise InputError(f"{name}: is not a {', '.join(FORMATS)} file; give a table of edges with --edges")
+        raise InputError(
+            f"{name}: is not a {', '.join(FORMATS)} or .toml file; give a table of edges with --edges"
+        )
     names = ", ".join(["demo", *PLANETOID, *OGB, "synthetic:NODES,EDGES,FEATURES"])
     raise InputError(f"{name}: there is no such file or data set; give a path, or one of {names}")
 

@@ -70,4 +70,6 @@ def moved_columns(
 
 def _in_user_units(row: NDArray[np.float32], signature: Signature) -> list[float]:
     features, degrees = row[: signature.num_features].tolist(), row[signature.num_features :].tolist()
-    return [float(f"{value:.5g}") for value in (*in_user_units(signature.encoding, features), *degrees)]
+    return [
+        float(f"{value:.5g}") for value in (*in_user_units(signature.entity_encoding, features), *degrees)
+    ]

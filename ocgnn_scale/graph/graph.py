@@ -269,6 +269,13 @@ class Graph:
         return f"Graph({sizes})"
 
 
+def entity_encoding(encoding: dict[str, Any] | None, node_type: str) -> dict[str, Any]:
+    """The part of a graph's `encoding` that gave one type its features."""
+    whole = encoding or {}
+    found: dict[str, Any] = whole.get("types", {}).get(node_type, whole)
+    return found
+
+
 def build_graph(
     raw: RawGraph, *, directed: bool = False, dtype: str | None = None, collect: Collect = in_memory
 ) -> Graph:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.graph import Graph, entity_encoding
 from ocgnn_scale.graph.relation import REVERSE_PREFIX, STATISTICS, Relation, RelationKey, is_reversed_copy
 from ocgnn_scale.settings import Settings
 
@@ -74,6 +74,10 @@ class Signature:
     @property
     def is_typed(self) -> bool:
         return bool(self.other_types or self.relations)
+
+    @property
+    def entity_encoding(self) -> dict[str, Any]:
+        return entity_encoding(self.encoding, self.node_type)
 
     @property
     def labels(self) -> list[str]:

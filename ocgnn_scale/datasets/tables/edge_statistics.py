@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
 from ocgnn_scale.datasets.tables.fields import Field
-from ocgnn_scale.datasets.tables.measures import Measure, latest
+from ocgnn_scale.datasets.tables.measures import latest
 from ocgnn_scale.system import memory
 
 SIDES = ("out", "in")
@@ -15,22 +16,28 @@ COUNT, TOTAL, LOW, HIGH, SQUARES = range(5)
 
 
 class EdgeStatistics:
-    """Running counts, sums and extremes of the edge columns, for the edges out of and into each node."""
+    """Counts, sums and extremes of the columns of one relation, for each of its sources and its targets."""
 
-    def __init__(self, fields: Sequence[Field], count: int) -> None:
-        self.fields = list(fields)
-        self.edges = memory.allocate((2, count), np.float64)
-        # [side, statistic, node]: a count for each category and for all others, or else the five above
+    def __init__(self, rows: EdgeRows, counts: tuple[int, int]) -> None:
+        self.fields = list(rows.fields)
+        self.edges = [memory.allocate(count, np.float64) for count in counts]
+        # For each field and side, [statistic, node]: a count for each category and for all others, or else
+        # the five above
         self.tallies = [
-            memory.allocate((2, len(field.categories) + 1 if field.categories else 5, count), np.float64)
-            for field in fields
+            [
+                memory.allocate((len(field.categories) + 1 if field.categories else 5, count), np.float64)
+                for count in counts
+            ]
+            for field in self.fields
         ]
         self._origins: dict[int, float] = {}  # of the sums of dates, whose squares would lose all precision
-        for field, tally in zip(fields, self.tallies, strict=True):
-            if not field.categories:
-                tally[:, LOW : HIGH + 1] = np.nan
+        for field, tally in zip(self.fields, self.tallies, strict=True):
+            for side in () if field.categories else tally:
+                side[LOW : HIGH + 1] = np.nan
+        for chunk in memory.row_chunks(len(rows), 8 * (2 + len(self.fields))):
+            self._add(list(rows.ends[:, chunk].astype(np.intp)), list(rows.values[:, chunk]))
 
-    def add(self, ends: Sequence[NDArray[Any]], columns: Sequence[NDArray[np.float64]]) -> None:
+    def _add(self, ends: Sequence[NDArray[Any]], columns: Sequence[NDArray[np.float64]]) -> None:
         """Count a batch of edges, whose `ends` are their sources and their targets."""
         for edges, nodes in zip(self.edges, ends, strict=True):
             np.add.at(edges, nodes, 1.0)
@@ -38,9 +45,9 @@ class EdgeStatistics:
             filled = np.isfinite(column)
             values, at = (column, ends) if filled.all() else (column[filled], [end[filled] for end in ends])
             if field.categories:
-                offsets = values.astype(np.int64) * tally.shape[2]
+                codes = values.astype(np.int64)
                 for side, nodes in zip(tally, at, strict=True):
-                    np.add.at(side.reshape(-1), offsets + nodes, 1.0)
+                    np.add.at(side.reshape(-1), codes * side.shape[1] + nodes, 1.0)
                 continue
             terms = values.clip(-1e100, 1e100)
             if field.kind == "date" and len(values):
@@ -57,35 +64,34 @@ class EdgeStatistics:
         """The first and the last date in each column of dates."""
         pairs = zip(self.fields, self.tallies, strict=True)
         return {
-            field.name: (-latest(-tally[0, LOW]), latest(tally[0, HIGH]))
+            field.name: (-latest(-tally[0][LOW]), latest(tally[0][HIGH]))
             for field, tally in pairs
             if field.kind == "date"
         }
 
-    def other_values(self) -> dict[str, NDArray[np.bool_]]:
+    def other_values(self, side: int) -> dict[str, NDArray[np.bool_]]:
         """For each column of categories, the nodes with an edge whose value is none of them."""
         pairs = zip(self.fields, self.tallies, strict=True)
-        return {field.name: tally[0, -1] + tally[1, -1] > 0 for field, tally in pairs if field.categories}
+        return {field.name: tally[side][-1] > 0 for field, tally in pairs if field.categories}
 
-    def measures(self, spans: dict[str, float], constant: Sequence[str]) -> list[Measure]:
-        """The statistics. They overwrite the tallies, so that no more memory is needed.
+    def named(
+        self, side: int, ends: dict[str, float], spans: dict[str, float], constant: Sequence[str]
+    ) -> dict[str, NDArray[np.float64]]:
+        """The statistics of one side. They overwrite the tallies, so that no more memory is needed.
 
-        `spans` has the length of each column of dates in training. The `constant` columns give nothing.
+        `ends` has the last date of each column of dates, and `spans` its length in training. The `constant`
+        columns give nothing.
         """
-        measures, periods = [], self.periods()
-        used = [pair for pair in zip(self.fields, self.tallies, strict=True) if pair[0].name not in constant]
-        for side, word in enumerate(SIDES if used else ()):
-            for field, tally in used:
-                with np.errstate(invalid="ignore"):  # 0 / 0 is the NaN of a node with no such edge
-                    if field.kind == "category":
-                        named = shares(field, tally[side], self.edges[side])
-                    elif field.kind == "date":
-                        named = _activity(field.name, tally[side], periods[field.name][1], spans[field.name])
-                    else:
-                        named = _amounts(field.name, tally[side])
-                measures += [Measure(f"{name} ({word})", row) for name, row in named.items()]
-            measures.append(Measure(f"number of edges ({word})", self.edges[side]))
-        return measures
+        named = {}
+        for field, tally in zip(self.fields, self.tallies, strict=True):
+            with np.errstate(invalid="ignore"):  # 0 / 0 is the NaN of a node with no such edge
+                if field.kind == "number":
+                    named |= _amounts(field.name, tally[side])
+                elif field.kind == "date":
+                    named |= _activity(field.name, tally[side], ends[field.name], spans[field.name])
+                elif field.name not in constant:
+                    named |= shares(field, tally[side], self.edges[side])
+        return named
 
 
 def shares(

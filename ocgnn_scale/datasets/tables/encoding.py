@@ -1,14 +1,17 @@
 """All that a model keeps of its training tables, so that a later export becomes the same features."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from ocgnn_scale.datasets.tables.encoders import Encoder, Number, OneHot
 from ocgnn_scale.datasets.tables.fields import Field
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.relation import RelationKey
 
 FORMAT = 2
+
+_DAMAGED = "the model's table encoding is damaged; restore it, or train again"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Encoding:
     closed: list[str] = field(default_factory=list)
     """The edges' columns that held nothing but their listed categories."""
     format: int = FORMAT
+    behavior: bool = False
+    """Whether the edges give the statistics of behavior.py too."""
 
     @property
     def closed_node_columns(self) -> list[str]:
@@ -53,9 +58,59 @@ class Encoding:
                 dict(saved["spans"]) if saved["format"] > 1 else {},
                 list(saved["closed"]) if saved["format"] > 1 else [],
                 saved["format"],
+                saved.get("behavior", False),
             )
         except (KeyError, TypeError):
-            raise InputError("the model's table encoding is damaged; restore it, or train again") from None
+            raise InputError(_DAMAGED) from None
+
+
+@dataclass(frozen=True)
+class SavedEncodings:
+    """The encoding of each type and of each relation. A plain graph has one that serves as both."""
+
+    json: dict[str, Any]
+    whole: Encoding
+    """A plain graph's, or else the roles of the two tables that were split into types and relations."""
+    types: dict[str, Encoding] = field(default_factory=dict)
+    relations: dict[RelationKey, Encoding] = field(default_factory=dict)
+
+    @classmethod
+    def fitted(
+        cls, types: dict[str, Encoding], relations: dict[RelationKey, Encoding], roles: dict[str, str]
+    ) -> Self:
+        nodes, edges = next(iter(types.values())), next(iter(relations.values()))
+        if len(types) == len(relations) == 1:
+            both = {"roles": edges.roles | nodes.roles, "ignored": sorted({*edges.ignored, *nodes.ignored})}
+            return cls.from_json(
+                replace(edges, node_fields=nodes.node_fields, encoders=nodes.encoders).to_json() | both
+            )
+        saved = Encoding(roles, [], edges.directed, [], [], []).to_json()
+        saved["types"] = {name: encoding.to_json() for name, encoding in types.items()}
+        saved["relations"] = [[list(key), encoding.to_json()] for key, encoding in relations.items()]
+        return cls.from_json(saved)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        whole = Encoding.from_json(saved)
+        try:
+            types = {name: Encoding.from_json(entry) for name, entry in saved.get("types", {}).items()}
+            relations = {
+                (key[0], key[1], key[2]): Encoding.from_json(entry)
+                for key, entry in saved.get("relations", ())
+            }
+        except (AttributeError, LookupError, TypeError):
+            raise InputError(_DAMAGED) from None
+        return cls(saved, whole, types, relations)
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self.types)
+
+    def of_type(self, name: str) -> Encoding | None:
+        return self.types.get(name) if self.is_typed else self.whole
+
+    def of_relation(self, key: RelationKey) -> Encoding | None:
+        return self.relations.get(key) if self.is_typed else self.whole
 
 
 def in_user_units(encoding: dict[str, Any] | None, values: Sequence[float]) -> list[float]:

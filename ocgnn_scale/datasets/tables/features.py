@@ -1,60 +1,127 @@
 """From the values in the tables to the fields of a graph, through an encoding that is fitted or saved.
 
-A node's features depend on its own row, its own edges, the encoding and the date at which the export ends.
+A node's features depend on its own row, its own edges, its partners' edges, the encoding and the date at
+which the export ends.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ocgnn_scale.datasets.tables import encoders, format1
-from ocgnn_scale.datasets.tables.edge_statistics import EdgeStatistics
+from ocgnn_scale.datasets.tables import behavior, encoders, format1
+from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
+from ocgnn_scale.datasets.tables.edge_statistics import SIDES, EdgeStatistics
 from ocgnn_scale.datasets.tables.encoding import Encoding
-from ocgnn_scale.datasets.tables.fields import Reading
+from ocgnn_scale.datasets.tables.fields import Field, Reading
 from ocgnn_scale.datasets.tables.measures import Measure, as_age, latest
 from ocgnn_scale.datasets.tables.names import STEP_NAMES, key
+from ocgnn_scale.datasets.tables.spellings import STEPS
 from ocgnn_scale.datasets.tables.table import Table
+from ocgnn_scale.graph.relation import RelationKey
 
 _NAMED_CATEGORIES = 20  # new ones, of each column
+_OF_MAIN_PARTNER = ("number of edges", "total {}", "largest {}", "burst of edges")
+
+
+@dataclass
+class Described:
+    """What one relation says about its nodes. Each list has the sources first, and then the targets."""
+
+    key: RelationKey
+    encoding: Encoding
+    statistics: EdgeStatistics
+    ends: dict[str, float]
+    """The last date of each column of dates."""
+    other_values: list[dict[str, NDArray[np.bool_]]]
+    measures: list[list[Measure]] = field(default_factory=list)
+
+    def sides(self, node_type: str) -> list[int]:
+        return [side for side in (0, 1) if self.key[2 * side] == node_type]
+
+    @property
+    def time(self) -> Field | None:
+        """The column that the schema calls the time, or else the first column of dates."""
+        dates = [one for one in self.statistics.fields if one.kind == "date"]
+        return next(
+            (one for one in dates if one.name == self.encoding.roles.get("time")), dates[0] if dates else None
+        )
+
+
+def describe_relations(
+    rows: dict[RelationKey, EdgeRows],
+    encodings: dict[RelationKey, Encoding],
+    sizes: dict[str, int],
+    is_typed: bool,
+    fit: bool,
+) -> list[Described]:
+    """With `fit`, the `encodings` have only their columns so far."""
+    relations = []
+    for name, encoding in encodings.items():
+        statistics = EdgeStatistics(rows[name], (sizes.get(name[0], 0), sizes.get(name[2], 0)))
+        periods, others = statistics.periods(), [statistics.other_values(side) for side in (0, 1)]
+        if fit and encoding.format > 1:
+            spans = {column: max(end - start, 1.0) for column, (start, end) in periods.items()}
+            closed = [column for column, nodes in others[0].items() if not nodes.any()]
+            encoding = replace(encoding, spans=spans, closed=closed, behavior=is_typed)
+        ends = {column: end for column, (_, end) in periods.items()}
+        relations.append(Described(name, encoding, statistics, ends, others))
+    # The export has one end, however long ago a rare relation had its last row.
+    for in_steps in (False, True):
+        timed = [
+            (one.ends, one.time.name)
+            for one in relations
+            if one.time and (one.time.style == STEPS.style) == in_steps
+        ]
+        last = max((ends[column] for ends, column in timed), default=0.0)
+        for ends, column in timed:
+            ends[column] = last
+    for relation in relations:
+        if relation.encoding.format > 1:
+            relation.measures = _edge_measures(relation, rows[relation.key], is_typed)
+    return relations
 
 
 def encode(
-    encoding: Encoding, cells: Sequence[Measure], statistics: EdgeStatistics, fit: bool
-) -> dict[str, Any]:
-    """The graph's `x` and the fields that go with it. With `fit`, `encoding` has only its columns so far."""
-    others, count = statistics.other_values(), statistics.edges.shape[1]
+    node_type: str,
+    count: int,
+    encoding: Encoding,
+    cells: Sequence[Measure],
+    relations: Sequence[Described],
+    fit: bool,
+) -> tuple[Encoding, dict[str, Any]]:
+    """The encoding of one type, and its `x` with the fields that go with it. It is in the `relations`."""
     fields: dict[str, Any] = {}
     if encoding.format == 1:
-        measures = format1.measures(encoding.node_fields, cells, statistics)
+        measures = format1.measures(encoding.node_fields, cells, relations[0].statistics)
     else:
-        if fit:
-            spans = {name: max(end - start, 1.0) for name, (start, end) in statistics.periods().items()}
-            encoding = replace(
-                encoding, spans=spans, closed=[name for name in others if not others[name].any()]
-            )
-        fields["row_counts"] = np.ascontiguousarray(statistics.edges.T, np.float32)
-        measures = _measures(encoding, cells, statistics)
+        measures = _node_measures(encoding, cells, relations)
+        fields["row_counts"] = np.zeros((count, 2), np.float32)
+        for relation in relations:
+            for side in relation.sides(node_type):
+                measures += relation.measures[side]
+                fields["row_counts"][:, side] += relation.statistics.edges[side]
     if fit:
-        encoding = replace(
-            encoding, encoders=list(map(encoders.fit if encoding.format > 1 else format1.fit, measures))
-        )
+        fitted = list(map(encoders.fit if encoding.format > 1 else format1.fit, measures))
+        edge_fields = [one for relation in relations for one in relation.statistics.fields]
+        encoding = replace(encoding, encoders=fitted, edge_fields=edge_fields)
     elif encoding.format > 1:
         unseen = [
             encoder.unseen(cell.values) for encoder, cell in zip(encoding.encoders, cells, strict=False)
         ]
         unseen += [
-            others[field.name] & (field.name in encoding.closed)
-            for field in statistics.fields
-            if field.categories
+            np.any([relation.other_values[side][name] for side in relation.sides(node_type)], axis=0)
+            & (name in relation.encoding.closed)
+            for relation in relations
+            for name in relation.other_values[0]
         ]
         if any(nodes.any() for nodes in unseen):
             fields["unseen"] = np.column_stack([np.sum(unseen, 0), np.argmax(unseen, 0)]).astype(np.int32)
-    return fields | {
+    return encoding, fields | {
         "x": encoders.encode(encoding.encoders, measures, count),
         "feature_names": tuple(name for encoder in encoding.encoders for name in encoder.features),
-        "encoding": encoding.to_json(),
     }
 
 
@@ -79,18 +146,58 @@ def new_categories(
     return found
 
 
-def _measures(encoding: Encoding, cells: Sequence[Measure], statistics: EdgeStatistics) -> list[Measure]:
+def _node_measures(
+    encoding: Encoding, cells: Sequence[Measure], relations: Sequence[Described]
+) -> list[Measure]:
     """A node's dates count back from the edges' last date, or with no such date from their own last."""
-    ends = {key(name) in STEP_NAMES: end for name, (_, end) in reversed(statistics.periods().items())}
-    found = [
-        as_age(cell, ends.get(key(field.name) in STEP_NAMES) or latest(cell.values))
-        if field.kind == "date"
+    ends = {
+        key(name) in STEP_NAMES: end
+        for one in reversed(relations)
+        for name, end in reversed(one.ends.items())
+    }
+    return [
+        as_age(cell, ends.get(key(one.name) in STEP_NAMES) or latest(cell.values))
+        if one.kind == "date"
         else cell
-        for field, cell in zip(encoding.node_fields, cells, strict=True)
+        for one, cell in zip(encoding.node_fields, cells, strict=True)
     ]
-    constant = [
-        field.name
-        for field in statistics.fields
-        if len(field.categories) == 1 and field.name in encoding.closed
+
+
+def _edge_measures(relation: Described, rows: EdgeRows, is_typed: bool) -> list[list[Measure]]:
+    """Of the sources and of the targets. A plain list of pairs gives none: the model counts its edges."""
+    (source, name, target), encoding, statistics = relation.key, relation.encoding, relation.statistics
+    constant = [one.name for one in rows.fields if len(one.categories) == 1 and one.name in encoding.closed]
+    if len(constant) == len(rows.fields) and not is_typed:
+        return [[], []]
+    sides = [
+        statistics.named(side, relation.ends, encoding.spans, constant)
+        | {"number of edges": statistics.edges[side]}
+        for side in (0, 1)
     ]
-    return found + statistics.measures(encoding.spans, constant)
+    words = (f"{name} to {target}", f"{name} from {source}") if is_typed else SIDES
+    measures = [
+        [Measure(f"{what} ({word})", row) for what, row in side.items()]
+        for side, word in zip(sides, words, strict=True)
+    ]
+    if not encoding.behavior:
+        return measures
+
+    clock = None
+    if time := relation.time:
+        clock = behavior.Clock(
+            statistics.fields.index(time), relation.ends[time.name], encoding.spans[time.name]
+        )
+    further, main_partners = behavior.describe(
+        rows, (len(statistics.edges[0]), len(statistics.edges[1])), clock
+    )
+    amount = next((one.name for one in rows.fields if one.kind == "number"), "")
+    copied = [what.format(amount) for what in _OF_MAIN_PARTNER]
+    for side, partners in enumerate(main_partners):
+        measures[side] += [Measure(f"{what} ({words[side]})", row) for what, row in further[side].items()]
+        # Money that passes through shows in what the partner does next, in either direction.
+        for theirs in (0, 1) if source == target and amount else ():
+            for what, row in (sides[theirs] | further[theirs]).items():
+                if what in copied:
+                    title = f"main partner ({words[side]}): {what} ({words[theirs]})"
+                    measures[side].append(Measure(title, np.where(partners < 0, np.nan, row[partners])))
+    return measures

@@ -1,4 +1,4 @@
-"""The nodes: every id in either table, numbered in an order that does not depend on the order of the rows.
+"""The nodes of one type: every id in any table, numbered whatever the order of the rows.
 
 Two tables are made here. `links` has each id of the edges, and whether it is a `source` and a `target`.
 `ids` adds those of the node table, with each id's position `node`, and whether it is `linked` and `listed`.
@@ -6,7 +6,7 @@ Two tables are made here. `links` has each id of the edges, and whether it is a 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ocgnn_scale.datasets.tables import ids, sides
 from ocgnn_scale.datasets.tables.ids import IdColumn
@@ -16,67 +16,85 @@ from ocgnn_scale.errors import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from duckdb import DuckDBPyConnection
 
 BARELY = 0.1
 """Two sets of ids that share no more than this part of the smaller one are not about the same nodes."""
 
-_ENDS = ("source", "target")
+SIDES = ("source", "target")
+
+
+class End(NamedTuple):
+    """A column of edges that holds ids of the type."""
+
+    table: Table
+    column: Column
+    side: int
+    """Its place in `SIDES`."""
+
+    def seen_as(self, column: Column) -> "End":
+        return self._replace(column=column)
 
 
 @dataclass(frozen=True)
 class Identity:
-    """The id columns, seen so that one node has one spelling in all of them."""
+    """The id columns of one type, seen so that one node has one spelling in all of them."""
 
-    ends: tuple[Column, Column]
+    db: "DuckDBPyConnection"
+    ends: list[End]
     node_id: Column | None
     sides: str | None
     notes: list[str]
 
 
-def join(column: Column, alias: str = "own") -> str:
+def join(column: Column, alias: str = "own", table: str = "ids") -> str:
     """SQL that gives each row the position, `alias`.node, of the id in `column`."""
-    return f"JOIN ids AS {alias} ON {column.text} = {alias}.id"
+    return f"JOIN {table} AS {alias} ON {column.text} = {alias}.id"
 
 
-def link(edges: Table, ends: Sequence[Column]) -> tuple[Column, Column]:
+def link(db: "DuckDBPyConnection", ends: Sequence[End]) -> list[End]:
     """Make the table `links`. Returns the ends, respelled where they were written as floats."""
-    _gather(edges, ends)
-    source, target = (ids.respell(end) for end in _id_columns(edges, ends))
-    if [source, target] != list(ends):
-        _gather(edges, (source, target))
-    return source, target
+    _gather(db, ends)
+    respelled = [end.seen_as(ids.respell(_id_column(end))) for end in ends]
+    if [end.column for end in respelled] != [end.column for end in ends]:
+        _gather(db, respelled)
+    return respelled
 
 
-def identify(
-    edges: Table, ends: tuple[Column, Column], listed: tuple[Table, Column] | None, remembered: str | None
-) -> Identity:
-    """Make the table `ids` from `links` and the `listed` nodes. `remembered` is about the two sides."""
+def identify(ends: Sequence[End], listed: tuple[Table, Column] | None, remembered: str | None) -> Identity:
+    """Make the table `ids` from `links` and the `listed` nodes. `remembered` is about the two sides.
+
+    Unless it is `sides.SHARED`, `ends` are the source and the target of one table. A type may have no ends.
+    """
     nodes = listed[0] if listed else None
+    edges = ends[0].table if ends else nodes
+    assert edges is not None
+    columns = [end.column for end in ends]
     node_id = ids.respell(own_ids(*listed)) if listed else None
-    found = Identity(ends, node_id, sides.decide(edges, ends, remembered), [])
+    found = Identity(edges.db, list(ends), node_id, sides.decide(edges, columns, remembered), [])
     _number(edges, nodes, found.node_id)
     notes = ids.check_marks(
-        _id_columns(edges, ends) + ([own_ids(nodes, node_id)] if nodes and node_id else [])
+        [*map(_id_column, ends), *([own_ids(nodes, node_id)] if nodes and node_id else [])]
     )
 
     if ids.has_two_spellings(edges):
-        source, target = (end.rewritten(ids.canonical(end.text)) for end in found.ends)
+        canonical = [end.seen_as(end.column.rewritten(ids.canonical(end.column.text))) for end in ends]
         node_id = node_id and node_id.rewritten(ids.canonical(node_id.text))
-        found = replace(found, ends=(source, target), node_id=node_id)
+        found = replace(found, ends=canonical, node_id=node_id)
         notes.append("ids that differ only in how their accents or their hex digits are written are one node")
     if found.sides == sides.SEPARATE:
-        words = sides.words_for([end.name for end in ends])
-        source, target = map(sides.prefixed, found.ends, words)
+        words = sides.words_for([column.name for column in columns])
+        prefixed = [end.seen_as(sides.prefixed(end.column, words[end.side])) for end in found.ends]
         node_id = sides.on_its_side(nodes, node_id, words) if nodes and node_id else None
-        found = replace(found, ends=(source, target), node_id=node_id)
+        found = replace(found, ends=prefixed, node_id=node_id)
         notes.append(
             f"{edges.label}: the two sides are numbered separately, so their nodes are called {words[0]}:1, "
             f"{words[1]}:1 and so on; give --no-bipartite if they share their ids"
         )
-    if found.ends != ends:
-        _gather(edges, found.ends)
+    if [end.column for end in found.ends] != columns:
+        _gather(edges.db, found.ends)
         _number(edges, nodes, found.node_id)
-    compared = _compare(edges, nodes, found.node_id) if nodes and found.node_id else []
+    compared = _compare(edges, nodes, found.node_id) if ends and nodes and found.node_id else []
     return replace(found, notes=[*notes, *ids.check_near_twins(edges, nodes), *compared])
 
 
@@ -84,11 +102,11 @@ def own_ids(table: Table, column: Column) -> IdColumn:
     return IdColumn(table, column, f"(SELECT {column.text} AS id FROM {table.sql})")
 
 
-def node_names(edges: Table) -> "pa.Array":
+def node_names(db: "DuckDBPyConnection") -> "pa.Array":
     """The ids in order: shorter first, so that "n9" comes before "n10"."""
     import pyarrow as pa
 
-    names = edges.db.sql("SELECT id FROM ids ORDER BY node").to_arrow_table()
+    names = db.sql("SELECT id FROM ids ORDER BY node").to_arrow_table()
     return names.column(0).cast(pa.large_string()).combine_chunks()
 
 
@@ -111,18 +129,16 @@ def merge_repeats(nodes: Table, node_id: Column, used: Sequence[Column]) -> list
     return [f"{nodes.label}: merged {repeats:,} repeated row(s)"]
 
 
-def _id_columns(edges: Table, ends: Sequence[Column]) -> list[IdColumn]:
-    named = zip(ends, _ENDS, strict=True)
-    return [IdColumn(edges, end, f"(SELECT id FROM links WHERE {role})") for end, role in named]
+def _id_column(end: End) -> IdColumn:
+    return IdColumn(end.table, end.column, f"(SELECT id FROM links WHERE {SIDES[end.side]})")
 
 
-def _gather(edges: Table, ends: Sequence[Column]) -> None:
-    source, target = (end.text for end in ends)
-    edges.db.execute(
+def _gather(db: "DuckDBPyConnection", ends: Sequence[End]) -> None:
+    cells = [f"SELECT {column.text}, {side == 0} FROM {table.sql}" for table, column, side in ends]
+    db.execute(
         f"""CREATE OR REPLACE TABLE links AS
         SELECT id, bool_or(source) AS source, NOT bool_and(source) AS target
-        FROM (SELECT {source} AS id, true AS source FROM {edges.sql}
-            UNION ALL SELECT {target}, false FROM {edges.sql}) GROUP BY id"""
+        FROM ({" UNION ALL ".join(cells) or "SELECT '', true LIMIT 0"}) AS cells(id, source) GROUP BY id"""
     )
 
 

@@ -13,7 +13,7 @@ from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.datasets.tables.workspace import workspace
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.graph import Graph, entity_encoding
 from ocgnn_scale.system.limits import MAX_CLASSES, MAX_NODE_COLUMNS
 
 
@@ -23,7 +23,7 @@ def with_labels(
     """`graph` with the labels of a table that has an id and a label in each row, in place of its own."""
     import pyarrow as pa
 
-    roles = (graph.encoding or {}).get("roles", {})
+    roles = entity_encoding(graph.encoding, graph.node_type).get("roles", {})
     with workspace(text_encoding) as space:
         table = space.load(
             source, "labels", MAX_NODE_COLUMNS, [*filter(None, [label_column, roles.get("id")])]
@@ -104,7 +104,8 @@ def read_labels(
         meanings = [numbers.get(cell.casefold(), -1) for cell in cells]
 
     table.db.execute(
-        "CREATE TABLE meanings AS SELECT unnest($1::VARCHAR[]) AS cell, unnest($2::INTEGER[]) AS label",
+        "CREATE OR REPLACE TABLE meanings AS "
+        "SELECT unnest($1::VARCHAR[]) AS cell, unnest($2::INTEGER[]) AS label",
         [cells, meanings],
     )
     y = np.full(count, -1, np.int32)

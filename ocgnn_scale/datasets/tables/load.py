@@ -4,27 +4,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ocgnn_scale import progress
-from ocgnn_scale.datasets.tables import fields, format1, identity, sides, summary
-from ocgnn_scale.datasets.tables.edge_statistics import EdgeStatistics
-from ocgnn_scale.datasets.tables.encoding import FORMAT, Encoding
-from ocgnn_scale.datasets.tables.features import encode, new_categories
-from ocgnn_scale.datasets.tables.fields import Reading
-from ocgnn_scale.datasets.tables.labels import read_labels, with_labels
-from ocgnn_scale.datasets.tables.measures import Measure, node_measures, stream
+from ocgnn_scale.datasets.tables import by_column, format1, identity, sides
+from ocgnn_scale.datasets.tables.assembly import assemble
+from ocgnn_scale.datasets.tables.encoding import FORMAT, SavedEncodings
+from ocgnn_scale.datasets.tables.labels import with_labels
 from ocgnn_scale.datasets.tables.names import key
 from ocgnn_scale.datasets.tables.roles import Roles
-from ocgnn_scale.datasets.tables.survey import Survey, require_features, survey
-from ocgnn_scale.datasets.tables.table import Column, Table
+from ocgnn_scale.datasets.tables.survey import PLAIN, Columns, Tables, wanted_roles
+from ocgnn_scale.datasets.tables.table import Table
 from ocgnn_scale.datasets.tables.workspace import Workspace, workspace
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.arrays import from_arrays
 from ocgnn_scale.graph.build import RawGraph
 from ocgnn_scale.graph.graph import Graph, build_graph
-from ocgnn_scale.system import limits, memory
+from ocgnn_scale.system import limits
 
 
 def load_tables(
@@ -37,6 +30,9 @@ def load_tables(
     id_column: str | None = None,
     weight_column: str | None = None,
     label_column: str | None = None,
+    relation_column: str | None = None,
+    type_column: str | None = None,
+    entity: str | None = None,
     ignore_columns: Collection[str] = (),
     feature_columns: Collection[str] = (),
     directed: bool = False,
@@ -51,9 +47,13 @@ def load_tables(
     their labels. Columns that are not named here are found by their names and values, and `Graph.notes` says
     what was taken for what. `bipartite` says whether the sources and the targets are numbered separately.
     To score with a trained model, pass the `encoding` of its training graph: it gives the same features.
+
+    `relation_column` splits the edges into relations, and `type_column` the nodes into types, of which
+    `entity` is the one to rank. For a table of each, write a schema: see docs/relations.md.
     """
     given = {"source": source_column, "target": target_column, "weight": weight_column, "id": id_column}
     given["label"] = label_column if labels is None else None
+    given |= {"relation": relation_column, "type": type_column}
     raw = read_tables(
         edges,
         features,
@@ -66,7 +66,7 @@ def load_tables(
         text_encoding=text_encoding,
         encoding=encoding,
     )
-    graph = build_graph(raw, directed=directed or raw.fields["encoding"]["directed"])
+    graph = build_graph(raw, directed=directed or raw.fields["encoding"]["directed"]).with_entity(entity)
     return graph if labels is None else with_labels(graph, labels, label_column, text_encoding)
 
 
@@ -89,56 +89,49 @@ def read_tables(
     `label_elsewhere` is the label's name in a file of labels: a copy of it here must not become a feature.
     """
     version = 1 if encoding == format1.FIT_AFRESH else FORMAT
-    saved = Encoding.from_json(encoding) if encoding and version == FORMAT else None
+    saved = SavedEncodings.from_json(encoding) if encoding and version == FORMAT else None
     if both := [name for name in demanded if key(name) in map(key, ignored)]:
         raise InputError(
             f"the column {both[0]!r} is named both as a feature and as one to ignore; choose one"
         )
-    kept = [field.column or field.name for field in (*saved.node_fields, *saved.edge_fields)] if saved else ()
-    roles = Roles(
-        dict.fromkeys(("source", "target", "weight", "id", "label")) | (given or {}),
-        saved.roles if saved else {},
-        set(map(key, [*ignored, *(saved.ignored if saved else ()), *filter(None, [label_elsewhere])])),
-        set(map(key, kept if saved else demanded)),
-    )
+    whole = saved and saved.whole
+    roles = wanted_roles(given or {}, whole, [*ignored, *filter(None, [label_elsewhere])], demanded)
+    named = [role for role in by_column.ROLES if roles.given.get(role) or role in roles.remembered]
+    if saved and saved.is_typed and not named:
+        raise InputError(
+            "the model was trained on a schema; give the later tables in one too, with --dataset"
+        )
+    if named and bipartite:
+        raise InputError(f"--bipartite does not go with --{named[0]}-column; describe the types in a schema")
     two_sides = None if bipartite is None else sides.SEPARATE if bipartite else sides.SHARED
 
     with workspace(text_encoding) as space, progress.bar("Reading tables", None):
         links, nodes, notes = _load_both(space, edges, features, roles, saved)
         roles.check_named(ignored, "to ignore", [links, nodes] if nodes else [links])
         roles.check_named(demanded, "to make a feature of", [links, nodes] if nodes else [links])
-        if saved and not two_sides:
-            two_sides = saved.roles.get("sides", None if links.bipartite else sides.SHARED)
-        saved_fields = (saved.edge_fields, saved.node_fields) if saved else None
-        found = survey(links, nodes, roles, two_sides, saved_fields)
-        if needs_features and not saved:
-            require_features(found)
+        pairs, listed = Columns(links, roles, whole), nodes and Columns(nodes, roles, whole)
+        tables = Tables({PLAIN[0]: listed}, {PLAIN: pairs})
+        if named and (saved is None or saved.is_typed):  # a model reads tables as it read its own
+            _refuse_two_sides(pairs, named, two_sides)
+            notes += [*links.notes, *(nodes.notes if nodes else ())]
+            tables, two_sides = by_column.split(pairs, listed, saved), sides.SHARED
+        elif whole and not two_sides:
+            two_sides = whole.roles.get("sides", None if links.bipartite else sides.SHARED)
+        raw = assemble(tables, saved, two_sides, directed, version=version, needs_features=needs_features)
+    return replace(raw, fields=raw.fields | {"notes": (*notes, *raw.fields["notes"])})
 
-        new: dict[str, dict[str, int]] = {}
-        for columns in filter(None, [found.edges, found.nodes]):
-            if saved:
-                closed = saved.closed if columns is found.edges else saved.closed_node_columns
-                new |= new_categories(columns.table, columns.readings, closed)
-            elif version == 1:
-                columns.readings = [reading for reading in columns.readings if not reading.is_constant]
 
-        ids = identity.node_names(links)
-        measures, label_fields = _read_nodes(found, len(ids))
-        notes += found.notes + (summary.irregular_cells(nodes, measures) if nodes else [])
-        weight, edge_readings = found.edges.taken["weight"], found.edges.readings
-        edge_index, weights, statistics = _read_edges(
-            links, found.identity.ends, weight, edge_readings, len(ids)
+def _refuse_two_sides(pairs: Columns, named: Sequence[str], two_sides: str | None) -> None:
+    """Without types, user 1 and item 1 would become one node."""
+    if "type" in named or two_sides or pairs.saved:
+        return
+    ends = pairs.wanted.ends(pairs.table)
+    identity.link(pairs.table.db, [identity.End(pairs.table, end, side) for side, end in enumerate(ends)])
+    if sides.decide(pairs.table, ends, None) == sides.SEPARATE:
+        raise InputError(
+            f"{pairs.table.label}: its sources and its targets seem to be numbered separately; give their "
+            "types with --type-column or in a schema, or give --no-bipartite if they share their ids"
         )
-        if directed or (saved and saved.directed):
-            edge_index, weights = _mirror_undirected(links, edge_index, weights, notes)
-
-    node_fields = [reading.field for reading in found.nodes.readings] if found.nodes else []
-    fresh = Encoding(found.roles, list(ignored), directed, node_fields, statistics.fields, [], format=version)
-    made = encode(saved or fresh, measures, statistics, fit=saved is None) | label_fields
-    made |= {"encoding": encoding} if saved else {}
-    return from_arrays(
-        links.label, edge_index, weights=weights, ids=ids, notes=tuple(notes), new_categories=new, **made
-    )
 
 
 def _as_list(names: Collection[str]) -> list[str]:
@@ -146,7 +139,7 @@ def _as_list(names: Collection[str]) -> list[str]:
 
 
 def _load_both(
-    space: Workspace, edges: object, features: object, roles: Roles, saved: Encoding | None
+    space: Workspace, edges: object, features: object, roles: Roles, saved: SavedEncodings | None
 ) -> tuple[Table, Table | None, list[str]]:
     """The two tables, and notes. A file such as GraphML brings its own table of nodes."""
     links = space.load(edges, "edges", limits.MAX_EDGE_COLUMNS, roles.header_names)
@@ -159,57 +152,8 @@ def _load_both(
     if space.exported_nodes:
         nodes = space.load(space.exported_nodes, "nodes", limits.MAX_NODE_COLUMNS)
         return links, replace(nodes, label=f"{links.label} (nodes)", parts=()), notes
-    named = roles.given["id"] or roles.given["label"]
-    if named or (saved and saved.node_fields):
-        needs = "--id-column and --label-column need" if named else "the model needs"
+    named = roles.given["id"] or roles.given["label"] or roles.given.get("type")
+    if named or (saved and (saved.whole.node_fields or "type" in roles.remembered)):
+        needs = "--id-column, --type-column and --label-column need" if named else "the model needs"
         raise InputError(f"{needs} a table of nodes; give it with --features")
     return links, None, notes
-
-
-def _read_nodes(found: Survey, count: int) -> tuple[list[Measure], dict[str, Any]]:
-    """The values in each node's own row, and the graph's `y` and `class_names`."""
-    if found.nodes is None or found.identity.node_id is None:
-        return [], {}
-    table, join, label = found.nodes.table, identity.join(found.identity.node_id), found.nodes.taken["label"]
-    labels = (
-        dict(zip(("y", "class_names"), read_labels(table, label, join, count), strict=True)) if label else {}
-    )
-    return node_measures(table, join, found.nodes.readings, count), labels
-
-
-def _mirror_undirected(
-    links: Table, edge_index: NDArray[Any], weights: NDArray[np.float32] | None, notes: list[str]
-) -> tuple[NDArray[Any], NDArray[np.float32] | None]:
-    """In a directed graph, an edge of a file that says it has no directions goes both ways."""
-    kind = links.find(["type"])  # Gephi's
-    marked = kind and not links.select("1", f"WHERE lower({kind.text}) IS DISTINCT FROM 'undirected' LIMIT 1")
-    if not (links.undirected or marked):
-        return edge_index, weights
-    notes.append(f"{links.label}: says that its edges have no direction, so each goes both ways")
-    return np.hstack([edge_index, edge_index[::-1]]), None if weights is None else np.tile(weights, 2)
-
-
-def _read_edges(
-    links: Table, ends: Sequence[Column], weight: Column | None, readings: Sequence[Reading], count: int
-) -> tuple[NDArray[Any], NDArray[np.float32] | None, EdgeStatistics]:
-    """The [2, rows] positions of the ends, the weights and the nodes' statistics, in one pass."""
-    expressions = ["source.node", "target.node"]
-    if weight:
-        value = fields.number_sql(links, weight)
-        complaint = "is not a positive weight; correct it, or rename the column to make it a statistic"
-        links.refuse(weight, f"NOT coalesce({value} BETWEEN 1e-30 AND 1e30, false)", complaint)
-        expressions.append(value)
-    [(rows,)] = links.select("count(*)")
-    edge_index = memory.allocate((2, rows), np.int32)
-    weights = memory.allocate(rows, np.float32) if weight else None
-    statistics = EdgeStatistics([reading.field for reading in readings], count)
-
-    done = 0
-    joins = f"{identity.join(ends[0], 'source')} {identity.join(ends[1], 'target')}"
-    for batch in stream(links, expressions, joins, readings):
-        span = slice(done, done := done + len(batch[0]))
-        edge_index[:, span] = batch[:2]
-        if weights is not None:
-            weights[span] = batch[2]
-        statistics.add(batch[:2], batch[len(expressions) :])
-    return edge_index, weights, statistics

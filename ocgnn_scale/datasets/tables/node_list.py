@@ -14,7 +14,7 @@ from ocgnn_scale.datasets.tables.parts import WORKBOOK_SUFFIXES, Part, find_part
 from ocgnn_scale.datasets.tables.text import open_text, shown
 from ocgnn_scale.datasets.tables.workspace import workspace
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.graph import Graph, entity_encoding
 from ocgnn_scale.system import limits, scratch
 
 _TITLE_ROWS = 20
@@ -92,8 +92,10 @@ def _table_ids(content: str, separator: str, label: str, graph: Graph, any_label
 
 def _id_columns(header: Sequence[str], graph: Graph) -> list[int]:
     """The columns that have an id's name, the most telling first."""
-    roles = (graph.encoding or {}).get("roles", {})
-    own = [roles.get("id", "id")] + ([roles["source"], roles["target"]] if roles.get("sides") else [])
+    roles = entity_encoding(graph.encoding, graph.node_type).get("roles", {})
+    own = [roles.get("id", "id")] + (
+        [roles["source"], roles["target"]] if roles.get("sides") and "source" in roles else []
+    )
     found = ["id" if declared_role(name) == "id" else key(name) for name in header]
     return [found.index(name) for name in dict.fromkeys([*map(key, own), *ID_NAMES]) if name in found]
 

@@ -1,23 +1,34 @@
-"""What every column of the edge table and the node table is for. `load` builds the graph from the answer."""
+"""What every column of the tables is for. `assembly` builds the graph from the answer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ocgnn_scale.datasets.tables import fields, identity, roles, summary, verdicts
+from ocgnn_scale.datasets.tables.encoding import Encoding
 from ocgnn_scale.datasets.tables.fields import Field, Reading
 from ocgnn_scale.datasets.tables.names import key, words
 from ocgnn_scale.datasets.tables.roles import Roles
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.system import limits
+
+PLAIN = (Graph.node_type, "edges", Graph.node_type)
+"""The one relation of a plain table."""
 
 
 @dataclass
 class Columns:
-    """One table's columns by their use."""
+    """One table's columns by their use, as far as that has been found."""
 
     table: Table
-    taken: dict[str, Column | None]
+    wanted: Roles
+    saved: Encoding | None
+    """How a model reads this table."""
+    time: str | None = None
+    """The name of the column that the user calls the time."""
+    taken: dict[str, Column | None] = field(default_factory=dict)
     """Those that have a role, such as "source" or "label"."""
     readings: list[Reading] = field(default_factory=list)
     barred: dict[Column, str] = field(default_factory=dict)
@@ -29,62 +40,93 @@ class Columns:
         settled = {*self.taken.values(), *self.barred, *(reading.column for reading in self.readings)}
         return [column for column in self.table.columns if column not in settled]
 
-
-@dataclass(frozen=True)
-class Survey:
-    edges: Columns
-    nodes: Columns | None
-    identity: identity.Identity
-    notes: list[str]
-
     @property
     def roles(self) -> dict[str, str]:
-        """What a model remembers: the name of the column in each role, and whether there are two sides."""
-        taken = self.edges.taken | (self.nodes.taken if self.nodes else {})
-        sides = {"sides": self.identity.sides} if self.identity.sides else {}
-        return {role: column.name for role, column in taken.items() if column} | sides
+        """What a model remembers: the name of the column in each role."""
+        named = {role: column.name for role, column in self.taken.items() if column}
+        return named | ({"time": self.time} if self.time else {})
+
+    @property
+    def ignored(self) -> list[str]:
+        return sorted(self.wanted.ignored)
+
+    def end(self, side: int) -> identity.End:
+        column = self.taken[identity.SIDES[side]]
+        assert column is not None
+        return identity.End(self.table, column, side)
+
+    def is_time(self, found: Field) -> bool:
+        return found.kind == "date" and found.name == self.time
 
 
-def survey(
-    links: Table,
-    nodes: Table | None,
-    wanted: Roles,
-    sides: str | None,
-    saved: tuple[Sequence[Field], Sequence[Field]] | None,
-) -> Survey:
-    """Find the roles, number the nodes, and say how to read the rest.
+@dataclass
+class Tables:
+    types: dict[str, Columns | None]
+    """A type has no table if it is known only from the edges."""
+    relations: dict[RelationKey, Columns]
+    roles: dict[str, str] = field(default_factory=dict)
+    """Those of the two tables from which all of these were split."""
 
-    `saved` are a model's fields, of the edges and of the nodes.
-    Afterwards the node table has one row for each node.
-    """
-    ends = wanted.ends(links)
-    edges = Columns(links, {"source": ends[0], "target": ends[1], "weight": wanted.weight(links)})
-    respelled = identity.link(links, ends)
-    node_id = wanted.node_id(nodes, [end.name for end in ends]) if nodes else None
-    found = identity.identify(links, respelled, (nodes, node_id) if nodes and node_id else None, sides)
 
-    _read_others(edges, wanted, saved and saved[0], limits.MAX_EDGE_CATEGORIES)
+def wanted_roles(
+    given: Mapping[str, str | None],
+    saved: Encoding | None,
+    ignored: Collection[str] = (),
+    demanded: Collection[str] = (),
+) -> Roles:
+    kept = [field.column or field.name for field in (*saved.node_fields, *saved.edge_fields)] if saved else ()
+    return Roles(
+        dict.fromkeys(("source", "target", "weight", "id", "label")) | dict(given),
+        saved.roles if saved else {},
+        set(map(key, [*ignored, *(saved.ignored if saved else ())])),
+        set(map(key, kept if saved else demanded)),
+    )
+
+
+def find_ends(edges: Columns) -> None:
+    source, target = edges.wanted.ends(edges.table)
+    edges.taken = {"source": source, "target": target, "weight": edges.wanted.weight(edges.table)}
+
+
+def find_nodes(ends: Sequence[identity.End], listed: Columns | None, sides: str | None) -> identity.Identity:
+    """Number the nodes of one type, and find the roles in its table."""
+    respelled = identity.link(listed.table.db if listed else ends[0].table.db, ends)
+    if listed is None:
+        return identity.identify(respelled, None, sides)
+    node_id = listed.wanted.node_id(listed.table, [end.column.name for end in ends])
+    found = identity.identify(respelled, (listed.table, node_id), sides)
+    listed.taken = {"id": node_id, "label": listed.wanted.label(listed.table, node_id)}
+    return found
+
+
+def read_edge_columns(edges: Columns, version: int) -> list[str]:
+    """Say how to read the columns that have no role. Returns notes."""
+    notes = _read_others(edges, edges.saved and edges.saved.edge_fields, limits.MAX_EDGE_CATEGORIES, version)
     if len(edges.readings) > limits.MAX_EDGE_COLUMNS:
         raise InputError(
-            f"{links.label}: its columns and vectors hold {len(edges.readings):,} values for each edge, "
-            f"and the limit is {limits.MAX_EDGE_COLUMNS:,}; leave some out with --ignore-column"
+            f"{edges.table.label}: its columns and vectors hold {len(edges.readings):,} values for each "
+            f"edge, and the limit is {limits.MAX_EDGE_COLUMNS:,}; leave some out with --ignore-column"
         )
-    notes = _describe(edges, wanted)
-    if not (nodes and node_id and found.node_id):
-        return Survey(edges, None, found, notes + found.notes)
-
-    label = wanted.label(nodes, node_id)
-    listed = Columns(nodes, {"id": node_id, "label": label})
-    used = fields.columns_of(nodes, saved[1]) if saved else wanted.others(nodes, [node_id, label])[0]
-    merged = identity.merge_repeats(nodes, found.node_id, list(dict.fromkeys(filter(None, [*used, label]))))
-    _read_others(listed, wanted, saved and saved[1], limits.MAX_NODE_CATEGORIES)
-    return Survey(edges, listed, found, notes + _describe(listed, wanted) + merged + found.notes)
+    return notes
 
 
-def require_features(found: Survey) -> None:
+def read_node_columns(nodes: Columns, node_id: Column, version: int) -> list[str]:
+    """Likewise. Afterwards the table has one row for each node."""
+    table, saved = nodes.table, nodes.saved and nodes.saved.node_fields
+    used = (
+        nodes.wanted.others(table, list(nodes.taken.values()))[0]
+        if saved is None
+        else fields.columns_of(table, saved)
+    )
+    merged = identity.merge_repeats(
+        table, node_id, list(dict.fromkeys(filter(None, [*used, nodes.taken["label"]])))
+    )
+    return _read_others(nodes, saved, limits.MAX_NODE_CATEGORIES, version) + merged
+
+
+def require_features(edges: Columns, nodes: Columns | None) -> None:
     """A model that was given features and sees none would still train, and rank by the structure alone."""
-    nodes = found.nodes
-    if nodes is None or not all(reading.is_constant for reading in (*nodes.readings, *found.edges.readings)):
+    if nodes is None or not all(reading.is_constant for reading in (*nodes.readings, *edges.readings)):
         return
     unusable = [*nodes.unreadable, *(reading.column for reading in nodes.readings)]
     if lost := [column for column in unusable if words(column.name)[-1] not in ("name", "title", "id")]:
@@ -94,12 +136,14 @@ def require_features(found: Survey) -> None:
         )
 
 
-def _read_others(columns: Columns, wanted: Roles, saved: Sequence[Field] | None, max_categories: int) -> None:
-    table = columns.table
+def _read_others(
+    columns: Columns, saved: Sequence[Field] | None, max_categories: int, version: int
+) -> list[str]:
+    table, wanted = columns.table, columns.wanted
     if saved is not None:
         columns.readings = fields.recall(table, saved)
         columns.barred = dict.fromkeys(columns.unreadable, roles.NOT_IN_MODEL)
-        return
+        return _describe(columns)
     free, columns.barred = wanted.others(table, set(columns.taken.values()))
     for reading in fields.discover(table, free, max_categories, wanted.features):
         values = () if key(reading.column.name) in wanted.features else reading.field.categories
@@ -111,10 +155,14 @@ def _read_others(columns: Columns, wanted: Roles, saved: Sequence[Field] | None,
             columns.readings.append(reading)
     if empty := [column for column in columns.unreadable if key(column.name) in wanted.features]:
         raise InputError(f"{table.label}: {summary.listed(empty)} has no values; correct --feature-column")
+    notes = _describe(columns)
+    if version == 1:
+        columns.readings = [reading for reading in columns.readings if not reading.is_constant]
+    return notes
 
 
-def _describe(columns: Columns, wanted: Roles) -> list[str]:
-    table = columns.table
+def _describe(columns: Columns) -> list[str]:
+    table, wanted = columns.table, columns.wanted
     unused = columns.barred | dict.fromkeys(columns.unreadable, roles.UNREADABLE)
     notes = summary.describe(table, columns.taken, columns.readings, unused) + wanted.notes(
         table, columns.taken

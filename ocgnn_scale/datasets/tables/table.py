@@ -63,6 +63,8 @@ class Table:
     """Whether the file says that its sources and its targets are numbered separately."""
     undirected: bool = False
     """Whether the file says that its edges have no direction."""
+    row_sql: str = "rowid"
+    """SQL for a row's number in the file."""
 
     @cached_property
     def by_key(self) -> dict[str, Column]:
@@ -123,7 +125,9 @@ class Table:
 
     def refuse(self, column: Column, condition: str, complaint: str, parameters: Sequence[Any] = ()) -> None:
         """Raise an error about the first cell of `column` that meets the SQL `condition`, if one does."""
-        query = f"SELECT rowid, {column.text} FROM {self.sql} WHERE {condition} ORDER BY rowid LIMIT 1"
+        query = (
+            f"SELECT {self.row_sql}, {column.text} FROM {self.sql} WHERE {condition} ORDER BY rowid LIMIT 1"
+        )
         for row, value in self.db.execute(query, parameters).fetchall():
             parts = self.parts or ((0, self.label),)
             first, label = parts[bisect_right([first for first, _ in parts], row) - 1]

@@ -1,0 +1,90 @@
+"""The tables that a schema names, as a graph."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ocgnn_scale import progress
+from ocgnn_scale.datasets.tables import sides
+from ocgnn_scale.datasets.tables.assembly import assemble
+from ocgnn_scale.datasets.tables.encoding import Encoding, SavedEncodings
+from ocgnn_scale.datasets.tables.names import STEP_NAMES, key, names_a_time
+from ocgnn_scale.datasets.tables.schema import Entry, Schema
+from ocgnn_scale.datasets.tables.survey import Columns, Tables, wanted_roles
+from ocgnn_scale.datasets.tables.text import shown
+from ocgnn_scale.datasets.tables.workspace import Workspace, workspace
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.system import limits
+
+_KEYS_FOR_FLAGS = {
+    r"--(id|label|weight|source|target|ignore)-column": r"the key \1",
+    r"name a column with --feature-column to use it anyway, or with": "name it with",
+    r" and --feature-column": "",
+}
+
+
+def read(path: Path, encoding: dict[str, Any] | None, text_encoding: str | None, directed: bool) -> RawGraph:
+    schema, saved = Schema(path), SavedEncodings.from_json(encoding) if encoding else None
+    if saved and not saved.is_typed and len(schema.types) + len(schema.relations) > 2:
+        raise InputError(
+            f"{path}: has several types or relations, but the model is for one; train on the schema"
+        )
+    with workspace(text_encoding) as space, progress.bar("Reading tables", None):
+        tables = Tables({}, {})
+        for number, (name, entry) in enumerate(schema.types.items()):
+            known = saved and saved.of_type(name)
+            tables.types[name] = _load(space, schema, entry, f"nodes{number}", known) if entry.files else None
+        for number, (relation, entry) in enumerate(schema.relations.items()):
+            known = saved and saved.of_relation(relation)
+            tables.relations[relation] = _load(space, schema, entry, f"edges{number}", known)
+        try:
+            raw = assemble(tables, saved, sides.SHARED, directed)
+        except InputError as error:
+            raise InputError(f"{path}: {_in_schema_terms(str(error))}") from None
+    loaded = [*tables.types.values(), *tables.relations.values()]
+    for entry, columns in zip([*schema.types.values(), *schema.relations.values()], loaded, strict=True):
+        if columns and columns.time and not any(columns.is_time(one.field) for one in columns.readings):
+            raise schema.mistake(
+                f"{entry.place}.time",
+                f"names {shown(entry.columns['time'])}, which holds no times; correct it",
+            )
+    raw.fields["notes"] = tuple(map(_in_schema_terms, raw.fields["notes"]))
+    return replace(raw, origin=str(path))
+
+
+def _load(space: Workspace, schema: Schema, entry: Entry, sql: str, saved: Encoding | None) -> Columns:
+    is_edges = sql.startswith("edges")
+    limit = limits.MAX_EDGE_COLUMNS if is_edges else limits.MAX_NODE_COLUMNS
+    try:
+        table = space.load(entry.files, sql, limit, [*entry.columns.values(), *entry.ignored])
+    except InputError as error:
+        raise schema.mistake(f"{entry.place}.file:", str(error)) from None
+    # What a model does not read may be gone from a later export.
+    optional = ("ignore", "label", *["id"] * is_edges) if saved else ()
+    named = {}
+    for role, name in [*entry.columns.items(), *(("ignore", name) for name in entry.ignored)]:
+        try:
+            named[role] = table.require_flagged(name, "correct the name")
+        except InputError as error:
+            if role not in optional:
+                raise schema.mistake(f"{entry.place}.{role}:", str(error)) from None
+
+    # An edge's own id and label say nothing of its nodes.
+    unused = [named.pop(role).name for role in ("id", "label") if is_edges and role in named]
+    time = named.pop("time", None)
+    if time and not (key(time.name) in STEP_NAMES or names_a_time(time.name) or table.find(["time"])):
+        # Bare numbers count as times only under such a name.
+        renamed = [replace(column, name="time") if column == time else column for column in table.columns]
+        table, time = replace(table, columns=renamed), replace(time, name="time")
+    given = {role: column.name for role, column in named.items() if role != "ignore"}
+    return Columns(
+        table, wanted_roles(given, saved, [*entry.ignored, *unused]), saved, time=time and time.name
+    )
+
+
+def _in_schema_terms(message: str) -> str:
+    for flag, words in _KEYS_FOR_FLAGS.items():
+        message = re.sub(flag, words, message)
+    return message
