@@ -1,9 +1,10 @@
-"""Detection quality: both recipes beside PyGOD's OCGNN and DOMINANT, and an isolation forest.
+"""Detection quality: both recipes and the default's detectors, beside the baselines and PyGOD.
 
     python -m bench.quality --data FOLDER            run what the results file lacks, then print the tables
     python -m bench.quality                          print the tables
 
-FOLDER holds NAME.npz files with `x`, `edge_index` and `y`. Each run adds a line to the results file.
+FOLDER holds NAME.npz files with `x`, `edge_index` and `y`, and tables/NAME/ with edges.parquet and
+nodes.parquet. Each run adds lines to the results file. `--again default` first removes that method's lines.
 """
 
 import argparse
@@ -18,9 +19,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bench.quality_scenarios import SCENARIOS, Trial
-from bench.quality_tables import tables
-from ocgnn_scale import OCGNN, Graph, load_dataset
+from bench.quality_scenarios import LABELLED, SCENARIOS
+from bench.quality_tables import FRAUD_GRAPHS, tables
+from ocgnn_scale import OCGNN, Graph, load_dataset, load_tables
+from ocgnn_scale.evaluation.baselines import ISOLATION_FOREST, Baselines
+from ocgnn_scale.evaluation.comparison import WITHOUT_NETWORK, ablations
 from ocgnn_scale.evaluation.metrics import ranking_metrics
 
 RESULTS = Path(__file__).parent / "results" / "quality.csv"
@@ -41,55 +44,62 @@ class Run(NamedTuple):
 FIGURES = ("auroc", "average_precision", "held_out", "test_normals", "false_alarms_1", "false_alarms_5")
 
 
-def planned(names: list[str]) -> Iterator[Run]:
-    for scenario, name in itertools.product(SCENARIOS, names):
+def planned(graphs: dict[str, Path]) -> Iterator[Run]:
+    for scenario, (name, path) in itertools.product(SCENARIOS, graphs.items()):
         classes = NORMAL_CLASSES.get(name, ("",))
-        if scenario == "no labels" and name in NORMAL_CLASSES:
-            continue  # most of such a graph is anomalous
-        methods = ["default", "paper", "isolation-forest", "pygod-ocgnn", "pygod-dominant"]
-        if scenario not in ("known normals", "no labels"):
-            methods = methods[: 1 if scenario == "known anomalies" else 2]
         for normal_class in classes if scenario == "known normals" else classes[:1]:
-            yield from (
-                Run(scenario, name, str(normal_class), *rest) for rest in itertools.product(methods, SEEDS)
-            )
+            for method, seed in itertools.product(_methods(scenario, name, path.is_dir()), SEEDS):
+                yield Run(scenario, name, str(normal_class), method, seed)
 
 
-def measure(run: Run, data: Path, cache: Path) -> dict[str, Any]:
-    graph = _load(data / f"{run.graph}.npz")
+def _methods(scenario: str, name: str, is_table: bool) -> list[str]:
+    if name in NORMAL_CLASSES and scenario in ("no labels", *LABELLED):
+        return []  # most of such a graph is anomalous
+    if scenario in LABELLED:
+        return ["default", "baselines"] * (name != "disney")  # which has six anomalies
+    if scenario in ("known normals", "no labels"):
+        return ["default", "baselines", *["paper", "pygod-ocgnn", "pygod-dominant"] * (not is_table)]
+    return [] if is_table else ["default", *["paper"] * (scenario != "known anomalies")]
+
+
+def measure(run: Run, path: Path, cache: Path) -> list[dict[str, Any]]:
+    """The run's lines: one, or one for each baseline, or for the default recipe and each of its parts."""
+    graph = _load(path)
     trial = SCENARIOS[run.scenario](graph, run.normal_class or None, run.seed)
     figures: dict[str, Any] = {}
     if run.method in ("default", "paper"):
-        detector = OCGNN(recipe=run.method, seed=run.seed, device="cpu").fit(
-            trial.seen, protocol=trial.protocol
-        )
+        detector = OCGNN(recipe=run.method, seed=run.seed, device="cpu")
+        detector.fit(trial.seen, protocol=trial.protocol)
         table = detector.score_table(graph)
-        scores = table["score"]
+        scores = {run.method: table["score"][trial.test]}
+        if run.graph in FRAUD_GRAPHS and run.scenario in ("known normals", *LABELLED):
+            scores |= ablations(detector, graph, trial.test)
         if "p_value" in table:
             normal = table["p_value"][trial.test[~trial.truth]]
             figures = {f"false_alarms_{percent}": int((normal <= percent / 100).sum()) for percent in (1, 5)}
-            figures |= {
-                "held_out": len(trial.protocol.roles.hold_out(run.seed)[1]),
-                "test_normals": len(normal),
-            }
-    elif run.method == "isolation-forest":
-        scores = _isolation_forest(graph, trial, run.seed)
+            figures["held_out"] = len(trial.protocol.roles.hold_out(run.seed)[1])
+            figures["test_normals"] = len(normal)
+    elif run.method == "baselines":
+        scores = _baselines(path).scores(trial.protocol.roles, trial.test, run.seed)
     else:
-        path = cache / f"{run.graph}-{run.method}-{run.seed}.npy"
-        scores = _cached(path, partial(_pygod, graph, run.method, run.seed))
-    return figures | {
-        name: f"{value:.4f}" for name, value in ranking_metrics(scores[trial.test], trial.truth).items()
-    }
+        file = cache / f"{run.graph}-{run.method}-{run.seed}.npy"
+        scores = {run.method: _cached(file, partial(_pygod, graph, run.method, run.seed))[trial.test]}
+    return [
+        run._replace(method=method)._asdict()
+        | {name: f"{value:.4f}" for name, value in ranking_metrics(values, trial.truth).items()}
+        | (figures if method == run.method else {})
+        for method, values in scores.items()
+    ]
 
 
-def _isolation_forest(graph: Graph, trial: Trial, seed: int) -> NDArray[Any]:
-    """On the features alone, fitted on the known normals if there are any."""
-    from sklearn.ensemble import IsolationForest
-
-    roles = trial.protocol.roles
-    known = graph.x if roles.normals is None else graph.x[np.union1d(roles.normals, roles.validation)]
-    scores: NDArray[Any] = -IsolationForest(random_state=seed).fit(known).score_samples(graph.x)
-    return scores
+def _run_of(row: dict[str, str]) -> tuple[str, ...]:
+    """The run that wrote a line."""
+    method = row["method"]
+    if method == WITHOUT_NETWORK or method.endswith(" alone"):
+        method = "default"
+    elif method in (ISOLATION_FOREST, "logistic regression", "RF-Graph", "XGB-Graph"):
+        method = "baselines"
+    return tuple((row | {"method": method})[field] for field in Run._fields)
 
 
 def _pygod(graph: Graph, method: str, seed: int) -> NDArray[Any]:
@@ -110,7 +120,19 @@ def _cached(path: Path, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
 
 @lru_cache(maxsize=1)
 def _load(path: Path) -> Graph:
-    return load_dataset(path)
+    return (
+        load_tables(path / "edges.parquet", path / "nodes.parquet") if path.is_dir() else load_dataset(path)
+    )
+
+
+@lru_cache(maxsize=1)
+def _baselines(path: Path) -> Baselines:
+    return Baselines(_load(path))
+
+
+def graphs_in(folder: Path) -> dict[str, Path]:
+    tables = (folder / "tables" / name for name in FRAUD_GRAPHS)
+    return {path.stem: path for path in sorted([*folder.glob("*.npz"), *filter(Path.is_dir, tables)])}
 
 
 def read(path: Path) -> list[dict[str, str]]:
@@ -119,25 +141,26 @@ def read(path: Path) -> list[dict[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, help="a folder of .npz graphs")
+    parser.add_argument("--data", type=Path, help="a folder of graphs")
     parser.add_argument("--results", type=Path, default=RESULTS, help="name a new file to measure afresh")
     parser.add_argument(
         "--cache", type=Path, default=Path("runs/peers"), help="where PyGOD's scores are kept"
     )
+    parser.add_argument("--again", action="append", default=[], help="a method to measure afresh")
     options = parser.parse_args()
     if options.data:
-        names = sorted(path.stem for path in options.data.glob("*.npz"))
-        if not names:
+        if not (graphs := graphs_in(options.data)):
             parser.error(f"{options.data} holds no .npz file")
-        done = {tuple(row[field] for field in Run._fields) for row in read(options.results)}
+        kept = [row for row in read(options.results) if Run(*_run_of(row)).method not in options.again]
+        done = set(map(_run_of, kept))
         options.results.parent.mkdir(parents=True, exist_ok=True)
-        with options.results.open("a", newline="", buffering=1) as file:
+        with options.results.open("w", newline="", buffering=1) as file:
             writer = csv.DictWriter(file, [*Run._fields, *FIGURES], lineterminator="\n")
-            if not file.tell():
-                writer.writeheader()
-            for run in planned(names):
+            writer.writeheader()
+            writer.writerows(kept)
+            for run in planned(graphs):
                 if tuple(map(str, run)) not in done:
-                    writer.writerow(run._asdict() | measure(run, options.data, options.cache))
+                    writer.writerows(measure(run, graphs[run.graph], options.cache))
     print(tables(read(options.results)))
 
 

@@ -1,12 +1,14 @@
 """What a detector is told in each quality benchmark."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.datasets.protocol import Nodes, Protocol, choose_protocol
+from ocgnn_scale.evaluation import trials
 from ocgnn_scale.graph import Graph, induced
 
 KNOWN_ANOMALIES, CONTAMINATION = 10, 0.05
@@ -35,6 +37,12 @@ def known_anomalies(graph: Graph, normal_class: str | None, seed: int) -> Trial:
     return _trial(graph, choose_protocol(graph, normal_class=normal_class, anomalies=anomalies, seed=seed))
 
 
+def revealed(normals: float, anomalies: float, graph: Graph, normal_class: str | None, seed: int) -> Trial:
+    """As `ocgnn-scale evaluate` reveals them, but by count never more than a third of the anomalies."""
+    hidden = no_labels(graph, normal_class, seed).protocol
+    return _trial(graph, trials.revealed(hidden, normals, min(anomalies, hidden.truth.sum() // 3), seed))
+
+
 def anomalies_absent(graph: Graph, normal_class: str | None, seed: int) -> Trial:
     """The training graph has the normal nodes alone, known and unknown."""
     return _within(known_normals(graph, normal_class, seed), _is_normal(graph, normal_class))
@@ -61,8 +69,14 @@ def contaminated(graph: Graph, normal_class: str | None, seed: int) -> Trial:
     return _given(graph, normal_class, np.concatenate([wrong, known[len(wrong) :]]))
 
 
+LABELLED = {
+    "30 cases": partial(revealed, 0, 30),
+    "20 cases, 80 normals": partial(revealed, 80, 20),
+    "40% of labels": partial(revealed, 0.4, 0.4),
+}
 SCENARIOS: dict[str, Callable[[Graph, str | None, int], Trial]] = {
     "known normals": known_normals,
+    **LABELLED,
     "no labels": no_labels,
     "anomalies absent": anomalies_absent,
     "high degree": high_degree,

@@ -8,13 +8,29 @@ from statistics import fmean
 Row = dict[str, str]
 Cells = dict[str, dict[str, list[Row]]]  # the runs of each graph, by method
 
-METHODS = {
-    "default": "Default",
-    "paper": "Paper",
-    "pygod-ocgnn": "PyGOD OCGNN",
-    "pygod-dominant": "PyGOD DOMINANT",
-    "isolation-forest": "Isolation forest",
+FRAUD_GRAPHS = ("fdcompcn", "amazon", "tolokers", "reddit", "weibo_bipartite", "amlsim20k")
+"""The graphs with hundreds of anomalies that were not injected."""
+SETTINGS = {
+    "known normals": "15% of the normals",
+    "30 cases": "30 cases",
+    "20 cases, 80 normals": "20 cases and 80 normals",
+    "40% of labels": "40% of all labels",
 }
+PARTS = {
+    "default": "Default",
+    "without the network": "Default without the network",
+    "sphere alone": "Network alone",
+    "forest alone": "Forest alone",
+    "contrast alone": "Discriminant alone",
+    **{f"{name} alone": f"`{name}` alone" for name in ("features", "affinity", "structure", "novelty")},
+}
+BASELINES = {
+    "RF-Graph": "RF-Graph",
+    "XGB-Graph": "XGB-Graph",
+    "logistic regression": "Logistic regression",
+    "isolation forest": "Isolation forest",
+}
+PEERS = {"paper": "Paper", "pygod-ocgnn": "PyGOD OCGNN", "pygod-dominant": "PyGOD DOMINANT"}
 MISLEADING = ("anomalies absent", "high degree", "contaminated", "nothing unlabelled")
 
 
@@ -24,12 +40,18 @@ def tables(rows: Iterable[Row]) -> str:
         graph = f"{row['graph']} ({row['normal_class']})" if row["normal_class"] else row["graph"]
         runs[row["scenario"]][graph][row["method"]].append(row)
     known = runs["known normals"]
+    every, unlabelled = {"default": "Default"} | BASELINES | PEERS, {"isolation forest": "Isolation forest"}
     sections = {
-        "One class is normal": _methods({graph: cells for graph, cells in known.items() if "(" in graph}),
+        "Learning from what is known": _summary(runs),
+        "The detectors on each graph": _by_graph(runs),
+        "One class is normal": _methods({g: cells for g, cells in known.items() if "(" in g}, every),
         "15% of the normals are known": _methods(
-            {graph: cells for graph, cells in known.items() if "(" not in graph}
+            {g: cells for g, cells in known.items() if "(" not in g and cells["paper"]}, every
         ),
-        "No labels": _methods(runs["no labels"]),
+        "No labels": _methods(
+            {g: cells for g, cells in runs["no labels"].items() if cells["paper"]},
+            {"default": "Default"} | unlabelled | PEERS,
+        ),
         "Known anomalies": _table(
             ["Graph", "Normals alone", "With known anomalies"],
             (
@@ -43,12 +65,34 @@ def tables(rows: Iterable[Row]) -> str:
     return "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
 
 
-def _methods(graphs: Cells) -> str:
-    overall = {method: [run for cells in graphs.values() for run in cells[method]] for method in METHODS}
+def _summary(runs: dict[str, Cells]) -> str:
+    def mean(scenario: str, method: str) -> str:
+        return _both([run for graph in FRAUD_GRAPHS for run in runs[scenario][graph][method]])
+
+    lines = ([name, *(mean(s, method) for s in SETTINGS)] for method, name in (PARTS | BASELINES).items())
+    return _table(["Method", *SETTINGS.values()], lines)
+
+
+def _by_graph(runs: dict[str, Cells]) -> str:
+    parts = ("default", "sphere alone", "forest alone", "contrast alone")
+
+    def line(scenario: str, graph: str) -> list[str]:
+        cells = runs[scenario][graph]
+        best = max(BASELINES, key=lambda method: _mean(cells[method], "auroc"))
+        found = (_both(cells[method]) if cells[method] else "" for method in (*parts, best))
+        return [SETTINGS[scenario], graph, *found, BASELINES[best]]
+
+    others = sorted(runs["30 cases"].keys() - FRAUD_GRAPHS)
+    lines = (line(s, g) for s in SETTINGS for g in (*FRAUD_GRAPHS, *others * (s != "known normals")))
+    return _table(["Known", "Graph", *(PARTS[part] for part in parts), "Best baseline", "Which"], lines)
+
+
+def _methods(graphs: Cells, methods: dict[str, str]) -> str:
+    overall = {method: [run for cells in graphs.values() for run in cells[method]] for method in methods}
     lines = (
-        [graph, *(_both(cells[m]) for m in METHODS)] for graph, cells in (graphs | {"Mean": overall}).items()
+        [graph, *(_both(cells[m]) for m in methods)] for graph, cells in (graphs | {"Mean": overall}).items()
     )
-    return _table(["Graph", *METHODS.values()], lines)
+    return _table(["Graph", *methods.values()], lines)
 
 
 def _robustness(runs: dict[str, Cells]) -> str:

@@ -20,7 +20,7 @@ Array = NDArray[Any]
 
 ISOLATION_FOREST = "isolation forest"
 
-_COMPONENTS = 128  # wider features are projected on this many principal components
+_WIDE, _COMPONENTS = 128, 64  # more features than the first are projected on so many principal components
 _ROWS = 20_000  # of each kind that a method is fitted on, at most
 _UNLABELLED_POSITIVES = 3_000
 _NEGATIVES = 1_000  # unlabelled nodes fill the known normals up to this many
@@ -31,7 +31,7 @@ class Baselines:
         from sklearn.decomposition import PCA
 
         x = as_tensor(graph.x).float()
-        if x.shape[1] > _COMPONENTS:
+        if x.shape[1] > _WIDE:
             some = x[:: -(-len(x) // _ROWS)].numpy()
             projection = PCA(min(_COMPONENTS, len(some)), random_state=0).fit(some)
             x = torch.from_numpy(projection.transform(x.numpy())).float()

@@ -25,7 +25,10 @@ TARGETS = {
 def test_the_default_recipe_keeps_its_quality(shared_data, tmp_path, scenario, graph):
     normal_class = str(quality.NORMAL_CLASSES.get(graph, [""])[0])
     runs = [quality.Run(scenario, graph, normal_class, "default", seed) for seed in range(2)]
-    found = [float(quality.measure(run, shared_data, tmp_path)["auroc"]) for run in runs]
+    found = [
+        float(quality.measure(run, quality.graphs_in(shared_data)[graph], tmp_path)[0]["auroc"])
+        for run in runs
+    ]
     assert np.mean(found) > TARGETS[scenario][graph]
 
 
