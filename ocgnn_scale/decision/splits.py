@@ -23,9 +23,6 @@ _PRESUMED_NORMAL = 0.7  # share of the nodes, where none is known to be normal
 _BANDS = 8  # of degree, each with an equal share of the unlabelled nodes
 _SLACK = 1.5  # a band may be this much more common among the unlabelled nodes than among the normals
 _ENOUGH = 200  # nodes of a kind that make up half of the negatives
-# What a few known normals among many unlabelled nodes count for in `Split.supervision`. It falls to nothing
-# as half of the graph becomes known, since the rest then shows ever less and is soon learned by heart.
-_NORMALS_AS_CASES = 2.5
 _LEAST_SHARE = 0.05  # a group with less is left out
 
 
@@ -70,7 +67,6 @@ def positives_and_negatives(run: Executor, roles: Roles) -> Split:
         split = replace(
             split,
             groups=(*negatives, *positives),
-            supervision=len(cases) + _NORMALS_AS_CASES * max(0, 1 - split.known_odds) * bool(len(pool)),
             reference=_blend(negatives, rng),
             suspects=_blend(positives, rng),
         )

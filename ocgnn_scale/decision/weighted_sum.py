@@ -52,7 +52,11 @@ class WeightedSum(Head):
         usual = np.flatnonzero(~np.isin(split.reference, split.dismissed))
         scale = TailScale.fit(values[:, usual], torch.tensor([detector.knee for detector in detectors]))
         prior = torch.tensor([detector.prior_weight(split) for detector in detectors])
-        weights, terms = weigh(prior, evidence(values[self._judges(run)], split)), scale.apply(values)
+        promise = torch.tensor([detector.promise for detector in detectors])
+        weights, terms = (
+            weigh(prior, promise, evidence(values[self._judges(run)], split)),
+            scale.apply(values),
+        )
 
         if run.graph.num_nodes > _LARGE and self._costly:
             cheap = weights * torch.tensor([not detector.costly for detector in detectors])

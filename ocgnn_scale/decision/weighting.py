@@ -8,19 +8,17 @@ from torch import Tensor
 
 from ocgnn_scale.engine import Nodes, Split
 
-SIGNIFICANT = 3.0
-
-_POWER = 8
+_SIGNIFICANT, _POWER = 5.0, 6
 _TOP = 0.03  # within this top share, rank matters little
 
 
-def weigh(prior: Tensor, z: Tensor) -> Tensor:
-    """[D] weights that sum to 1, in proportion to prior · (1 + (z / 3)⁸).
+def weigh(prior: Tensor, promise: Tensor, z: Tensor) -> Tensor:
+    """[D] weights that sum to 1, in proportion to prior + (prior + promise) · (z / 5)⁶.
 
-    Chance gives z up to 2 or so, which changes little: the prior stands where anomalies are too few to show.
+    Chance gives z up to 3 or so, which changes little: the prior stands where anomalies are too few to show.
     Where they do show, the best detectors soon outweigh it.
     """
-    weights = prior * (1 + (z / SIGNIFICANT) ** _POWER)
+    weights = prior + (prior + promise) * (z / _SIGNIFICANT) ** _POWER
     return weights / weights.sum()
 
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator, Split
 
+_CASES = 10
+
 
 class Drivers(NamedTuple):
     """What raises a detector's value at one node. Only proportions count."""
@@ -24,6 +26,8 @@ class Detector(Operator):
     """What a high value means, as a sentence about the node."""
     prior = 1.0
     """Its weight in the score until the data shows which detectors work."""
+    promise = 0.0
+    """How much more than that it gains from evidence; see `weighting.weigh`."""
     judged_by: str | None = None
     """Another detector whose evidence it shares, if it cannot be judged on nodes that it did not see."""
     knee = 3.0
@@ -60,9 +64,11 @@ class LearnedDetector(Detector):
     """A detector that learns to tell the positive groups of the split from the negative ones."""
 
     reason = "It resembles the confirmed cases or the unlabelled nodes more than the known normals"
-    prior_per_case = 0.5
+    promise = 4.0  # with no evidence its value may be noise, but with some it beats the fixed detectors
+    case_prior = 1.0
+    """What ten confirmed cases add to its prior. That grows as their square, since a few show little."""
     # Its value says how much a node resembles the positives, and never that the node is a blatant outlier.
     knee = math.inf
 
     def prior_weight(self, split: Split) -> float:
-        return self.prior + self.prior_per_case * split.supervision
+        return self.prior + self.case_prior * (len(split.anomalies) / _CASES) ** 2

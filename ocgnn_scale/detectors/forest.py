@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ocgnn_scale import kernels
 from ocgnn_scale.detectors.detector import Drivers, LearnedDetector
-from ocgnn_scale.engine import Chunk, Executor, Nodes, sample
+from ocgnn_scale.engine import Chunk, Executor, Nodes, Split, sample
 from ocgnn_scale.engine.split import FOLDS, fold_of
 from ocgnn_scale.features.neighbors import TwoHops
 from ocgnn_scale.features.ranks import ROUNDING, quantile_cuts, ranks_among
@@ -26,6 +26,7 @@ _NOISY_LEAF = 0.02  # and where they are unlabelled nodes, most of which are nor
 _CANDIDATES = 128  # columns tried at each split
 _CUTS = 255  # of each column, among which a split is drawn
 _POOL = 8_000  # of each side, from which the trees draw their rows
+_NORMALS_PRIOR, _ENOUGH_NORMALS = 1.5, 500
 _STREAM = 3
 
 
@@ -35,7 +36,7 @@ class Forest(LearnedDetector):
     Unlike a linear discriminant, it finds a spike or a band in one column. Tree t never sees fold t mod 4.
     """
 
-    name, keep, prior, prior_per_case, costly = "forest", False, 0.1, 1.0, True
+    name, keep, prior, case_prior, costly = "forest", False, 0.1, 2.0, True
     columns: Tensor  # int32 [trees, 2^depth − 1], laid out as `kernels.average_trees` says
     thresholds: Tensor
     values: Tensor  # [trees, 2^(depth + 1) − 1] the share of positives at each node; the leaves come last
@@ -44,6 +45,14 @@ class Forest(LearnedDetector):
         super().__init__()
         self.inputs, self.width = TwoHops(source), 3 * width
         self.reads = (self.inputs.name,)
+
+    def prior_weight(self, split: Split) -> float:
+        """Set against enough known normals, trees find anomalies that are too few to give any evidence.
+
+        That ends as half of the graph becomes known: the rest then shows little, and is learned by heart.
+        """
+        normals = min(1, len(split.train) / _ENOUGH_NORMALS) if split.known_odds else 0
+        return super().prior_weight(split) + _NORMALS_PRIOR * normals * max(0, 1 - split.known_odds)
 
     def fit(self, run: Executor) -> None:
         split, rng = run.split, np.random.default_rng([run.settings.seed, _STREAM])

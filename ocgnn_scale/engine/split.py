@@ -58,8 +58,6 @@ class Split:
     """Under `classify`, the class of each of `train`."""
     known_odds: float = 0.0
     """Known normals for each other node, or 0 where the normals are only presumed."""
-    supervision: float = 0.0
-    """How much there is to learn from, counted in confirmed cases."""
 
     normal_sample: Nodes = field(default_factory=no_nodes)
     """Of `train`."""

@@ -10,7 +10,7 @@ from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.decision import splits
 from ocgnn_scale.decision.tail_scale import TailScale
 from ocgnn_scale.decision.weighted_sum import WeightedSum
-from ocgnn_scale.decision.weighting import SIGNIFICANT, evidence
+from ocgnn_scale.decision.weighting import evidence
 from ocgnn_scale.engine import Executor, Nodes, Split, sample
 from ocgnn_scale.engine.split import SAMPLE, Group, no_nodes
 
@@ -64,9 +64,11 @@ class AddedEvidence(WeightedSum):
     def fit(self, run: Executor) -> None:
         split, detectors = run.split, self._detectors(run)
         values, judge = self._held_out_values(run, split.compared), torch.tensor(self._judges(run))
-        prior = torch.tensor([detector.prior_weight(split) for detector in detectors])
+        prior = torch.tensor(
+            [one.prior_weight(split) if one.name == "novelty" else one.prior for one in detectors]
+        )
         shares = (prior / ((judge[:, None] == judge) * prior).sum(1)).nan_to_num(1)
-        weights = prior + shares * (evidence(values[judge], split) / SIGNIFICANT) ** 4
+        weights = prior + shares * (evidence(values[judge], split) / 3) ** 4
         reference = values[:, : len(split.reference)]
         reference[self.weighted.index("contrast")] = run.rows("contrast", split.reference)
         knees = torch.tensor([torch.inf if name == "sphere" else 3.0 for name in self.weighted])
