@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ocgnn_scale.datasets.protocol import Roles
@@ -116,14 +115,12 @@ def _case_share(run: Executor, split: Split, pool: Nodes, rng: np.random.Generat
     """
     if not (len(split.anomalies) and len(pool)):
         return float(len(split.anomalies) > 0)
-    discriminant, normals, others = LinearDiscriminant(), split.normal_sample, sample(pool, rng)
+    discriminant, normals, cases = LinearDiscriminant(), split.normal_sample, len(split.anomalies)
     run.compute(discriminant.inputs.first_hop.name)  # on `run`, which needs it again
     trial = run.with_operators([discriminant])
-    trial.split = replace(split, reference=normals, suspects=others)
+    trial.split = replace(split, reference=normals, suspects=sample(pool, rng))
     discriminant.fit(trial)
-    low, high = (discriminant.held_out_values(trial, nodes) for nodes in (normals, others))
-    auroc = float(torch.searchsorted(low.sort().values, high).double().mean()) / len(low)
-    share = len(split.anomalies) / (len(split.anomalies) + max(2 * auroc - 1, 0) ** 2 * len(normals))
+    share = cases / (cases + max(2 * discriminant.separation - 1, 0) ** 2 * len(normals))
     return run.ranks.on_rank_zero(lambda: round(share, 2))  # machines may round differently
 
 

@@ -15,11 +15,9 @@ from ocgnn_scale.decision.tail_scale import TailScale
 from ocgnn_scale.decision.weighting import evidence, weigh
 from ocgnn_scale.detectors.detector import Detector, LearnedDetector
 from ocgnn_scale.engine import Chunk, Executor, Nodes
-from ocgnn_scale.engine.split import SAMPLE
 
 _NOTABLE = math.log(5)  # a detector is worth a sentence where under a fifth of the normals reach its value
-_LARGE = 10 * SAMPLE  # nodes, from where a costly detector must earn its pass
-_DECISIVE = 30.0  # a z from so many nodes that a better combination would show
+_NEGLIGIBLE = 0.01  # a costly detector with less weight gets none, and so needs no pass
 
 
 class WeightedSum(Head):
@@ -49,27 +47,21 @@ class WeightedSum(Head):
     def fit(self, run: Executor) -> None:
         split, detectors = run.split, self._detectors(run)
         values = self._held_out_values(run, split.compared)
-        usual = np.flatnonzero(~np.isin(split.reference, split.dismissed))
-        scale = TailScale.fit(values[:, usual], torch.tensor([detector.knee for detector in detectors]))
+        reference = values[:, np.flatnonzero(~np.isin(split.reference, split.dismissed))]
+        scale = TailScale.fit(reference, torch.tensor([detector.knee for detector in detectors]))
         prior = torch.tensor([detector.prior_weight(split) for detector in detectors])
         promise = torch.tensor([detector.promise for detector in detectors])
-        weights, terms = (
-            weigh(prior, promise, evidence(values[self._judges(run)], split)),
-            scale.apply(values),
-        )
-
-        if run.graph.num_nodes > _LARGE and self._costly:
-            cheap = weights * torch.tensor([not detector.costly for detector in detectors])
-            with_all, with_cheap = evidence(torch.stack([weights, cheap]) @ terms, split).tolist()
-            if with_cheap > max(with_all - 1, _DECISIVE):
-                weights = cheap / cheap.sum()
+        weights = weigh(prior, promise, evidence(values[self._judges(run)], split))
+        idle = (weights < _NEGLIGIBLE) | (values.amin(1) == values.amax(1))
+        weights[idle & torch.tensor([detector.costly for detector in detectors])] = 0
+        weights /= weights.sum()
         self.deciles, self.levels, self.excess, self.knee, self.weights = *scale, weights
         self._skip_unweighted()
         if self.safeguard is not None:
             fixed = torch.tensor([not isinstance(detector, LearnedDetector) for detector in detectors])
             rate = run.settings.false_alarm_rate or DEFAULT_RATE
             taken = 0 if split.known_odds else len(split.anomalies) / run.graph.num_nodes  # of a budget
-            self.safeguard.fit(values[:, usual], fixed, weights @ terms[:, usual], rate, taken)
+            self.safeguard.fit(reference, fixed, weights @ scale.apply(reference), rate, taken)
 
     def forward(self, chunk: Chunk) -> Tensor:
         values = [

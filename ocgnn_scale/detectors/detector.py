@@ -35,7 +35,7 @@ class Detector(Operator):
     weighted = True
     """If not, its value is added to the score as it is."""
     costly = False
-    """Whether its pass over a large graph is skipped where the other detectors do as well without it."""
+    """Whether its pass over the graph is worth skipping where it has earned next to no weight."""
 
     def reason_at(self, chunk: Chunk) -> str:
         """The reason for a chunk of one node."""

@@ -26,6 +26,7 @@ class LinearDiscriminant(LearnedDetector):
         self.inputs = TwoHops(source)
         self.reads, self.hops = (source,), 2
         self._by_fold = np.zeros(0, np.float32)  # [3 · width, folds] the weights without each fold; not saved
+        self.separation = 0.5  # the AUROC between the two sides, out of fold; not saved
 
     def fit(self, run: Executor) -> None:
         split = run.split
@@ -41,6 +42,8 @@ class LinearDiscriminant(LearnedDetector):
         products = torch.stack([_products(*side, split.num_folds) for side in sides], 1)  # [folds, 2, ·, ·]
         whole = products.sum(0)
         self._by_fold = torch.stack([_discriminant(whole - left_out) for left_out in products], 1).numpy()
+        low, high = self._out_of_fold(rows[:, :-1], folds).split(sizes)
+        self.separation = float(torch.searchsorted(low.sort().values, high).double().mean()) / len(low)
         self.weight, self.origin = _discriminant(whole).reshape(-1, 3), origin.reshape(-1, 3)
 
     def forward(self, chunk: Chunk) -> Tensor:
@@ -60,8 +63,8 @@ class LinearDiscriminant(LearnedDetector):
     def held_out_values(self, run: Executor, nodes: Nodes) -> Tensor:
         if not len(self._by_fold):
             return torch.zeros(len(nodes))
-        by_fold = (self._hops(run, nodes) - self.origin.cpu().flatten()) @ torch.from_numpy(self._by_fold)
-        return by_fold.gather(1, torch.from_numpy(run.split.folds(nodes))[:, None])[:, 0]
+        rows = self._hops(run, nodes) - self.origin.cpu().flatten()
+        return self._out_of_fold(rows, torch.from_numpy(run.split.folds(nodes)))
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         with torch.no_grad():
@@ -69,6 +72,9 @@ class LinearDiscriminant(LearnedDetector):
             far = around.mean_of(chunk.run[self.reads[0]]) - self.origin[:, 2]
             passed = (around[self.reads[0]] - self.origin[:, 1]) @ self.weight[:, 1] + far @ self.weight[:, 2]
         return Drivers(chunk[self.reads[0]] @ self.weight[:, 0], passed / max(len(neighbors), 1))
+
+    def _out_of_fold(self, rows: Tensor, folds: Tensor) -> Tensor:
+        return (rows @ torch.from_numpy(self._by_fold)).gather(1, folds[:, None])[:, 0]
 
     def _hops(self, run: Executor, nodes: Nodes) -> Tensor:
         """[nodes, width · 3] x, Ax and A²x, in the order of the flattened `weight`."""

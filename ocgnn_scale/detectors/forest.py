@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ocgnn_scale import kernels
 from ocgnn_scale.detectors.detector import Drivers, LearnedDetector
+from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.engine import Chunk, Executor, Nodes, Split, sample
 from ocgnn_scale.engine.split import FOLDS, fold_of
 from ocgnn_scale.features.neighbors import TwoHops
@@ -27,6 +28,7 @@ _CANDIDATES = 128  # columns tried at each split
 _CUTS = 255  # of each column, among which a split is drawn
 _POOL = 8_000  # of each side, from which the trees draw their rows
 _NORMALS_PRIOR, _ENOUGH_NORMALS = 1.5, 500
+_LARGE, _SEPARATED = 200_000, 0.8  # nodes, and an AUROC
 _STREAM = 3
 
 
@@ -56,7 +58,7 @@ class Forest(LearnedDetector):
 
     def fit(self, run: Executor) -> None:
         split, rng = run.split, np.random.default_rng([run.settings.seed, _STREAM])
-        if not len(split.suspects):
+        if not len(split.suspects) or self._is_needless(run):
             self.columns, self.thresholds = torch.zeros(FOLDS, 1, dtype=torch.int32), torch.zeros(FOLDS, 1)
             self.values = torch.zeros(FOLDS, 3)
             return
@@ -84,6 +86,8 @@ class Forest(LearnedDetector):
         return kernels.average_trees(chunk[self.inputs.name], *self._trees(slice(None)))
 
     def held_out_values(self, run: Executor, nodes: Nodes) -> Tensor:
+        if not self.values.any():
+            return torch.zeros(len(nodes))
         rows, folds = self.inputs.at(run, nodes).to(run.device), torch.from_numpy(fold_of(nodes))
         values = torch.zeros(len(nodes))
         with run.computing():
@@ -123,6 +127,14 @@ class Forest(LearnedDetector):
             by_neighbor = (pull / pull.sum(0)) @ moved[len(x) :]
             slope = moved[: len(x)] * x / (x.square() + ROUNDING**2)  # so that slope · x is the contribution
         return Drivers(own @ slope, by_neighbor)
+
+    def _is_needless(self, run: Executor) -> bool:
+        """On a large graph trees are dear. They add nothing where there are no cases, and the discriminant
+        already sets most unlabelled nodes apart from the known normals."""
+        if run.graph.num_nodes <= _LARGE or len(run.split.anomalies):
+            return False
+        discriminant = run.operators.get(LinearDiscriminant.name)
+        return isinstance(discriminant, LinearDiscriminant) and discriminant.separation > _SEPARATED
 
     def _trees(self, chosen: slice) -> tuple[Tensor, Tensor, Tensor]:
         return self.columns[chosen], self.thresholds[chosen], self.values[chosen, self.columns.shape[1] :]

@@ -11,8 +11,8 @@ import torch
 
 from ocgnn_scale import OCGNN, Graph, InputError
 from ocgnn_scale.datasets.protocol import Roles, choose_protocol
-from ocgnn_scale.decision import weighted_sum
 from ocgnn_scale.decision.splits import positives_and_negatives
+from ocgnn_scale.detectors import forest as forests
 from ocgnn_scale.engine.split import fold_of
 from ocgnn_scale.evaluation.metrics import ranking_metrics
 from ocgnn_scale.fitting import fit
@@ -201,11 +201,10 @@ def test_a_few_cases_count_for_less_where_the_unlabelled_nodes_are_mostly_anomal
 
 
 def test_on_a_large_graph_the_forest_is_skipped_only_where_it_adds_nothing(monkeypatch, tmp_path):
-    monkeypatch.setattr(weighted_sum, "_LARGE", 1000)
-    monkeypatch.setattr(weighted_sum, "_DECISIVE", 10.0)
+    monkeypatch.setattr(forests, "_LARGE", 1000)
     graph = banded()
-    linear = replace(graph, x=graph.x + 5 * FRAUD[:, None].astype(np.float32))
-    needed, spared = (OCGNN(steps=20).fit(one, anomalies=NODES[:100]) for one in (graph, linear))
+    linear = replace(graph, x=graph.x + 5 * (NODES < 2200)[:, None].astype(np.float32))
+    needed, spared = (OCGNN(steps=20).fit(one, NODES[2500:]) for one in (graph, linear))
     assert "forest" in needed.model_.head.reads
     spared.save(tmp_path)
     loaded = OCGNN.load(tmp_path)
