@@ -9,6 +9,7 @@ from ocgnn_scale.kernels.backends import BackendError, resolve_backend, use_back
 from ocgnn_scale.kernels.buckets import histogram, running_quantile
 from ocgnn_scale.kernels.dropout_layer import aggregate_with_dropout
 from ocgnn_scale.kernels.neighbors import Masks, Neighbors
+from ocgnn_scale.kernels.relations import Term, aggregate_relations, aggregate_relations_distance
 from ocgnn_scale.kernels.sampling import dropout, random_key, relabel, sample_neighbors
 from ocgnn_scale.kernels.trees import average_trees, check_trees
 from ocgnn_scale.kernels.triangles import HUB_DEGREE, shared_neighbors
@@ -18,8 +19,11 @@ __all__ = [
     "BackendError",
     "Masks",
     "Neighbors",
+    "Term",
     "aggregate",
     "aggregate_distance",
+    "aggregate_relations",
+    "aggregate_relations_distance",
     "aggregate_with_dropout",
     "attend",
     "average_trees",

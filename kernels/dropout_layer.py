@@ -6,7 +6,7 @@ from torch import Tensor
 from ocgnn_scale.kernels.aggregation import aggregate, checked_operands, run_aggregate
 from ocgnn_scale.kernels.autograd import needs_gradient
 from ocgnn_scale.kernels.backends import fuses_dropout
-from ocgnn_scale.kernels.neighbors import Hints, Masks, Neighbors, Reduce
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Masks, Neighbors, Reduce
 from ocgnn_scale.kernels.sampling import check_masks, dropout
 
 
@@ -26,6 +26,12 @@ def aggregate_with_dropout(
 
     The CPU kernel applies the masks while a tile of rows is in cache. Elsewhere each is a pass of its own.
     """
+    operands = checked_operands(x, neighbors, reduce, weight, own, own_weight)
+    return run_with_dropout(operands, masks, relu, bf16_product)
+
+
+def run_with_dropout(operands: Aggregation, masks: Masks, relu: bool, bf16_product: bool = False) -> Tensor:
+    x, neighbors, reduce, _, own, _ = operands
     nodes, rate, key, input_stream, output_stream = masks
     if (
         fuses_dropout(x)
@@ -34,24 +40,14 @@ def aggregate_with_dropout(
         and (output_stream is None or relu)  # the result's zeros then tell the backward pass the mask
     ):
         check_masks(neighbors.num_rows, nodes, rate, x.device)
-        operands = checked_operands(x, neighbors, reduce, weight, own, own_weight)
         return run_aggregate(operands, relu, Hints(None, bf16_product, masks))
 
     if input_stream is not None:
-        if own_weight is not None:
-            own_rows = aggregate(x if own is None else own, neighbors.itself())
+        if own is not None:
+            own_rows = aggregate(own, Neighbors.gathering(neighbors.own, len(own)))
             own = dropout(own_rows, nodes, rate, key, input_stream + 1)
         x = dropout(aggregate(x, neighbors, reduce=reduce), nodes, rate, key, input_stream)
         rows = torch.arange(len(x), dtype=neighbors.own.dtype, device=x.device)
-        neighbors = Neighbors.gathering(rows, len(x))
-    z = aggregate(
-        x,
-        neighbors,
-        weight,
-        own=own,
-        own_weight=own_weight,
-        reduce=reduce,
-        relu=relu,
-        bf16_product=bf16_product,
-    )
+        operands = operands._replace(x=x, neighbors=Neighbors.gathering(rows, len(x)), own=own)
+    z = run_aggregate(operands, relu, Hints(None, bf16_product))
     return z if output_stream is None else dropout(z, nodes, rate, key, output_stream)

@@ -12,12 +12,14 @@ from ocgnn_scale.decision.explanation import Explanation, Names, explain
 from ocgnn_scale.decision.heads import Columns, Head
 from ocgnn_scale.decision.reference import Reference
 from ocgnn_scale.engine import Executor, Operator, Split
+from ocgnn_scale.engine.operator import operators_in
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.scaling import PRECISIONS
 from ocgnn_scale.gnn.encoder import BaseEncoder, Encoder
 from ocgnn_scale.gnn.module_encoder import ModuleEncoder
 from ocgnn_scale.gnn.networks.network import Network
 from ocgnn_scale.gnn.networks.one_class import Loss
+from ocgnn_scale.gnn.relational.encoder import RelationalEncoder
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.signature import Signature
 from ocgnn_scale.ranks import SOLO, Ranks
@@ -41,7 +43,15 @@ class Specification:
 
     def encoder(self, inputs: int, outputs: int | None = None) -> BaseEncoder:
         if self.settings.encoder != CUSTOM_ENCODER:
-            return Encoder(self.settings, inputs, outputs or self.settings.embedding_dim)
+            outputs = outputs or self.settings.embedding_dim
+            if self.signature.relations:
+                return RelationalEncoder(self.settings, self.signature, inputs, outputs)
+            return Encoder(self.settings, inputs, outputs)
+        if self.signature.relations:
+            raise InputError(
+                "an encoder of your own takes one edge_index, but the graph has several relations or node "
+                "types; name an encoder, or train your module on NeighborLoader's batch.to_pyg()"
+            )
         if self.module is None:
             raise InputError(
                 "the model's encoder is your own module, of which only the weights are saved; "
@@ -78,7 +88,7 @@ class Model(nn.Module):
 
     def all_operators(self) -> Iterable[Operator]:
         """With the head, and those that other operators bring along."""
-        return (module for module in self.modules() if isinstance(module, Operator))
+        return operators_in(self)
 
     def executor(self, graph: Graph, ranks: Ranks = SOLO, *, fitting: bool = False) -> Executor:
         return Executor(graph, self.all_operators(), self.settings, ranks, fitting=fitting)

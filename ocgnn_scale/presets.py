@@ -8,7 +8,7 @@ import torch
 
 from ocgnn_scale.decision import splits
 from ocgnn_scale.decision.calibration import Calibrator, FixedThreshold
-from ocgnn_scale.decision.heads import MostLikelyClass, OutsideSphere, UnlikeNeighbors
+from ocgnn_scale.decision.heads import MostLikelyClass, OutsideSphere, UnlikeNeighbors, UnlikePeers
 from ocgnn_scale.decision.weighted_sum import WeightedSum
 from ocgnn_scale.detectors.affinity import Affinity
 from ocgnn_scale.detectors.density import StructureDensity
@@ -95,7 +95,8 @@ def similarity(spec: Specification) -> Model:
     features, width = plain_features(spec)
     network = Similarity(spec.encoder(width), spec.settings, spec.signature.num_nodes)
     no_flags = FixedThreshold(spec.settings.false_alarm_rate)
-    return Model(spec, [*features, network], UnlikeNeighbors(), no_flags, splits.normals_alone)
+    head = UnlikePeers() if spec.signature.relation_labels(spec.signature.node_type) else UnlikeNeighbors()
+    return Model(spec, [*features, network], head, no_flags, splits.normals_alone)
 
 
 def plain_features(spec: Specification) -> tuple[list[Operator], int]:

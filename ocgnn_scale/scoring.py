@@ -75,5 +75,6 @@ class Scoring:
 
     def _probe_reaches_all(self) -> bool:
         """Whether its neighbourhoods would cover the graph, so that cutting them out would only cost time."""
-        degree = max(1, self.graph.num_edges / self.graph.num_nodes)
+        edges = sum(relation.num_edges for relation in self.graph.relations) or self.graph.num_edges
+        degree = max(1, edges / sum(part.num_nodes for part in self.graph.types.values()))
         return bool(len(self.probe.nodes) * degree**self.model.reach >= self.graph.num_nodes)

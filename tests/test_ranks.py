@@ -59,6 +59,13 @@ def test_any_number_of_ranks_gives_one_result(tmp_path, capsys, ranks, recipe):
     assert_same_run(tmp_path / "ranks", tmp_path / "alone")
 
 
+def test_two_ranks_give_one_ranks_result_on_a_typed_graph(tmp_path, capsys):
+    job = ["train", "--dataset", "synthetic:mag-small", "--steps", 10, "--batch-size", 101, "--out"]
+    finish(start(*torchrun(2), *job, tmp_path / "ranks", "--data-dir", tmp_path / "data"))
+    run_here(capsys, *job, tmp_path / "alone")
+    assert_same_run(tmp_path / "ranks", tmp_path / "alone")
+
+
 def test_two_machines_that_share_no_folder_give_the_same_result(tmp_path, capsys):
     port, agents = free_port(), []
     for node, ranks in enumerate([2, 1]):

@@ -110,7 +110,7 @@ def _derived(run: Executor, sources: Iterable[str]) -> set[str]:
 def _effects(detector: Detector, chunk: Chunk, leaves: dict[str, Tensor], neighbors: Tensor) -> _Effects:
     """A column's effect is the gradient there times its deviation: a first-order guide."""
     with chunk.run.computing(), torch.enable_grad():
-        own, by_neighbor = detector.drivers(chunk, neighbors)
+        own, by_neighbor, _ = detector.drivers(chunk, neighbors)
         rows = list(leaves.values())
         if own is None or not own.requires_grad:
             gradients = tuple(map(torch.zeros_like, rows))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator
+from ocgnn_scale.features.peers import PeerTotal
 
 Columns = dict[str, NDArray[Any]]
 """A table of results, with a row for each node."""
@@ -78,3 +79,16 @@ class UnlikeNeighbors(Head):
 
     def forward(self, chunk: Chunk) -> Tensor:
         return 1 - torch.cosine_similarity(chunk["embeddings"], chunk.mean("embeddings"))
+
+
+class UnlikePeers(Head):
+    """Likewise on a typed graph, where a node's peers stand in for its neighbours."""
+
+    reads = ("embeddings", PeerTotal.name)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.peers = PeerTotal("embeddings")
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        return 1 - torch.cosine_similarity(chunk["embeddings"], chunk[self.peers.name])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator, Split
+from ocgnn_scale.graph.relation import RelationKey
 
 _CASES = 10
 
@@ -17,6 +18,8 @@ class Drivers(NamedTuple):
     """A function of the chunk's columns whose gradient is the value's. Autograd traces it to the features."""
     neighbors: Tensor | None = None
     """[degree] how much each neighbour raises the value."""
+    related: dict[RelationKey, Tensor] | None = None
+    """On a typed graph, the same for the node's row in each relation. It repeats those of the node's type."""
 
 
 class Detector(Operator):

@@ -8,7 +8,7 @@ from ocgnn_scale.detectors.detector import Drivers, LearnedDetector
 from ocgnn_scale.engine import Chunk, Executor, Nodes
 from ocgnn_scale.engine.split import SAMPLE, fold_of
 from ocgnn_scale.gnn.networks.one_class import OneClass
-from ocgnn_scale.gnn.sampling import BlockSampler
+from ocgnn_scale.gnn.relational.encoder import RelationalEncoder
 
 _EXACT = 5 * SAMPLE  # nodes; in a larger graph, held-out values come from sampled neighbours
 _TRACED = 1 << 16  # nodes that the gradient is traced to; beyond that, neighbours are sampled
@@ -40,18 +40,35 @@ class Hypersphere(OneClass, LearnedDetector):
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         """Gradient times input. Of a hub's neighbours only a sample is reached, and the others count as 0."""
-        inputs = self.inputs(chunk.run)
-        most = min(256, int(_TRACED ** (1 / max(1, sum(map(bool, self.encoder.fanout))))))
-        sampler = BlockSampler(inputs.neighbors, inputs.x, [most * bool(hop) for hop in self.encoder.fanout])
-        node = torch.as_tensor(chunk.rows)
-        rows, found = self.encoder.input_gradient(
-            sampler(node, torch.zeros(1, dtype=torch.int64)), self.sphere.center
-        )
-        rows, order = rows.long().sort()
-        wanted = torch.cat([node, neighbors])
-        places = torch.searchsorted(rows, wanted).clamp(max=len(rows) - 1)
-        gradient = found[order[places]] * (rows[places] == wanted)[:, None]
-        return Drivers(
-            chunk[self.gathers[0]] @ gradient[0],
-            torch.linalg.vecdot(gradient[1:], inputs.x[neighbors].float()),
-        )
+        inputs, encoder, center = self.inputs(chunk.run), self.encoder, self.sphere.center
+        most = min(256, int(_TRACED ** (1 / max(1, sum(map(bool, encoder.fanout))))))
+        node, graph, related = torch.as_tensor(chunk.rows), chunk.run.graph, None
+        sampler = inputs.sampler([most * bool(hop) for hop in encoder.fanout], precomputed=False)
+        batch = sampler(node, torch.zeros(1, dtype=torch.int64))
+        if isinstance(encoder, RelationalEncoder):
+            by_type, related = encoder.typed_gradient(batch, center), {}
+            for relation in graph.incoming(graph.node_type):
+                if relation.source in by_type:
+                    partners = torch.tensor(relation.neighbors(int(node)), dtype=torch.int64)
+                    related[relation.key] = _effects(
+                        by_type[relation.source], batch.x[relation.source], partners
+                    )
+            gradient = by_type[graph.node_type]
+        else:
+            gradient = encoder.input_gradient(batch, center)
+        own = chunk[self.gathers[0]] @ _gradient_at(gradient, node)[0]
+        return Drivers(own, _effects(gradient, inputs.x, neighbors), related)
+
+
+def _effects(gradient: tuple[Tensor, Tensor], x: Tensor, nodes: Tensor) -> Tensor:
+    effects: Tensor = torch.linalg.vecdot(_gradient_at(gradient, nodes), x[nodes].float())
+    return effects
+
+
+def _gradient_at(gradient: tuple[Tensor, Tensor], nodes: Tensor) -> Tensor:
+    """From some rows and the gradient at them, the gradient at `nodes`. It is 0 at all other rows."""
+    (rows, order), found = gradient[0].long().sort(), gradient[1]
+    if not len(rows):
+        return found.new_zeros(len(nodes), found.shape[1])
+    places = torch.searchsorted(rows, nodes).clamp(max=len(rows) - 1)
+    return found[order[places]] * (rows[places] == nodes)[:, None]

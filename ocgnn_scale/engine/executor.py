@@ -16,7 +16,8 @@ from ocgnn_scale.engine.operator import Chunk, Operator
 from ocgnn_scale.engine.placement import host_backend, place_passes
 from ocgnn_scale.engine.split import SAMPLE, Nodes, Split, sample
 from ocgnn_scale.graph import Graph
-from ocgnn_scale.graph.normalization import adjacency, as_tensor
+from ocgnn_scale.graph.normalization import adjacency, as_tensor, relation_adjacency
+from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.ranks import CPU, SOLO, Ranks
 from ocgnn_scale.settings import Settings
@@ -60,6 +61,7 @@ class Executor:
         self.operators = {operator.name: operator for operator in operators}
         self.columns: dict[str, Tensor] = {}
         self._adjacencies: dict[tuple[str | None, bool], Neighbors] = {}
+        self._relations: dict[tuple[RelationKey, str | None], Neighbors] = {}
         self._ready: set[str] = set()  # operators that are fitted, and on the device
         self._done: set[str] = set()  # those whose column has been computed
 
@@ -129,6 +131,21 @@ class Executor:
             self._adjacencies[normalization, self_loops] = found.to(self.device)
         return self._adjacencies[normalization, self_loops]
 
+    def relation(self, key: RelationKey, normalization: str | None = "random-walk") -> Neighbors:
+        """Likewise for one relation: a row for each node of its target type."""
+        if (key, normalization) not in self._relations:
+            found = relation_adjacency(self.graph, key, normalization)
+            self._relations[key, normalization] = found.to(self.device)
+        return self._relations[key, normalization]
+
+    def for_type(self, node_type: str, operators: Iterable[Any]) -> "Executor":
+        """An executor of these operators on the nodes of another type, with the same ranks and device."""
+        other = copy.copy(self)
+        other.graph = self.graph.with_entity(node_type)
+        other.operators = {operator.name: operator for operator in operators}
+        other.columns, other._adjacencies, other._ready, other._done = {}, {}, set(), set()
+        return other
+
     def map_rows(
         self, description: str, compute: Callable[[slice], Tensor], *width: int, dtype: Any = torch.float32
     ) -> Tensor:
@@ -151,6 +168,7 @@ class Executor:
             return self.with_operators([], SOLO)
         other = self.with_operators((copy.deepcopy(found).cpu() for found in self.operators.values()), SOLO)
         other.device, other.backend, other._adjacencies = CPU, host_backend(self.settings), {}
+        other._relations = {}
         other.columns = {name: held.cpu() for name, held in self.columns.items() if name not in SOURCES}
         return other
 

@@ -1,5 +1,6 @@
 """An operator defines one column: a tensor with a row for each node."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -58,6 +59,8 @@ class Operator(Fitted):
     """What its columns are called in explanations. Scores are traced back to the operators with labels."""
     whole_graph = False
     """Whether it defines `compute`, and makes its own passes, in place of `forward`."""
+    has_own_executor = False
+    """Whether the operators that it brings along work on another node type, and so not in this executor."""
 
     def fit(self, run: Run) -> None:
         """Set the buffers, from `run.rows(column, nodes)` and `run.split`. This happens on the host."""
@@ -80,6 +83,15 @@ class Operator(Fitted):
 
     def held_as(self, run: Run) -> torch.dtype:
         return self.dtype
+
+
+def operators_in(module: nn.Module) -> Iterator[Operator]:
+    """The operators that one executor runs for a module, with those that other operators bring along."""
+    for child in module.children():
+        if isinstance(child, Operator):
+            yield child
+        if not (isinstance(child, Operator) and child.has_own_executor):
+            yield from operators_in(child)
 
 
 class Chunk:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ocgnn_scale import kernels, progress
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.relation import Relation
 from ocgnn_scale.kernels import backends
 from ocgnn_scale.ranks import CPU, Ranks
 from ocgnn_scale.settings import Settings
@@ -24,10 +25,11 @@ def place_passes(graph: Graph, settings: Settings, ranks: Ranks) -> tuple[torch.
     backend = kernels.resolve_backend(settings.backend, device)
     if device == CPU:
         return CPU, settings.backend
-    # The raw features, the prepared ones and their first hop; and a layer's input, messages and output.
-    width = 3 * graph.num_features + 3 * max(settings.hidden, settings.embedding_dim)
-    edges = graph.indices.nbytes * (1 + (graph.weights is not None))
-    size = 4 * width * graph.num_nodes + graph.indptr.nbytes + edges
+    size = sum(_node_bytes(nodes, settings) for nodes in graph.types.values())
+    size += sum(map(_edge_bytes, (graph, *graph.relations)))
+    for relation in graph.relations:  # its first hop is held only if it has two edges a row
+        rows = min(len(relation.indptr) - 1, len(relation.indices) // 2)
+        size += 4 * rows * graph.types[relation.source].num_features
     if fits(size, device, ranks):
         progress.say(f"Whole-graph passes run on {device} with the {backend} back end ({_mib(size)})")
         return device, settings.backend
@@ -49,6 +51,15 @@ def host_backend(settings: Settings) -> str:
 
 def total_bytes(parts: Iterable[object]) -> int:
     return sum(part.nbytes for part in parts if isinstance(part, Tensor))
+
+
+def _node_bytes(nodes: Graph, settings: Settings) -> int:
+    """The raw features, the prepared ones and their first hop; and a layer's input, messages and output."""
+    return 4 * nodes.num_nodes * (3 * nodes.num_features + 3 * max(settings.hidden, settings.embedding_dim))
+
+
+def _edge_bytes(rows: Graph | Relation) -> int:
+    return rows.indptr.nbytes + rows.indices.nbytes * (1 + (rows.weights is not None))
 
 
 def _mib(size: int) -> str:

@@ -89,7 +89,15 @@ class Structure(Operator):
         return torch.stack(columns, 1)
 
 
-class ScaledStructure(RobustScale):
+class StructureScale(RobustScale):
+    """Standardises columns that describe how nodes are linked."""
+
+    def _deviation(self, standard: Tensor, step: Tensor) -> Tensor:
+        """The columns are near 1 in size, so a deviation below 1e-4 is rounding, and is not magnified."""
+        return torch.where(standard > 1e-4, standard, 1)
+
+
+class ScaledStructure(StructureScale):
     """The `STRUCTURE` columns, standardised."""
 
     keep = True
@@ -97,10 +105,6 @@ class ScaledStructure(RobustScale):
     def __init__(self, estimate: bool) -> None:
         super().__init__("structure_columns", Structure.name, "standardize", STRUCTURE)
         self.unscaled = Structure(estimate)
-
-    def _deviation(self, standard: Tensor, step: Tensor) -> Tensor:
-        """The columns are near 1 in size, so a deviation below 1e-4 is rounding, and is not magnified."""
-        return torch.where(standard > 1e-4, standard, 1)
 
 
 class DegreeFeatures(Operator):

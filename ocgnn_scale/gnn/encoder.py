@@ -65,6 +65,10 @@ class BaseEncoder(nn.Module):
         """The rows of `batch.x` that the seeds' distances depend on, and the gradient at each of them."""
         raise NotImplementedError
 
+    def stages_by_depth(self) -> list[list[Stage]]:
+        """From the first on; a typed graph has several at each depth. A user's own module has none."""
+        return []
+
     def batch_bytes(self, seeds: int, graph: Graph, inputs: int) -> int:
         """A bound on the memory for a batch's rows and their gradients."""
         size, rows = 0, seeds
@@ -135,6 +139,9 @@ class Encoder(BaseEncoder):
         first = first._replace(indices=indices.int(), own=own.int(), num_sources=len(x), column_scale=scale)
         distances = self.distance(batch._replace(x=x, blocks=[first, *batch.blocks[1:]]), center)
         return read, torch.autograd.grad(distances.sum(), x)[0]
+
+    def stages_by_depth(self) -> list[list[Stage]]:
+        return [[stage] for stage in self.stages]
 
     def _width_at(self, hop: int) -> int:
         return self.stages[-1 - hop].width

@@ -6,12 +6,13 @@ alone. The networks share each sample and each gather, and together they are an 
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
 from ocgnn_scale.engine.split import FOLDS, fold_of
-from ocgnn_scale.gnn.encoder import BaseEncoder, Encoder
+from ocgnn_scale.gnn.encoder import BaseEncoder
 from ocgnn_scale.gnn.stages import Attention, Convolution
 
 
@@ -19,21 +20,22 @@ from ocgnn_scale.gnn.stages import Attention, Convolution
 class Folds:
     """An encoder that is divided into `count` networks. Network k is not trained on the nodes of fold k."""
 
-    encoder: Encoder
+    encoder: BaseEncoder
     count: int
 
     @classmethod
     def of(cls, encoder: BaseEncoder) -> "Folds | None":
         """Divide an untrained encoder, in place. A user's own module, or one with an odd width, cannot be."""
-        if not isinstance(encoder, Encoder):
+        if not (levels := encoder.stages_by_depth()):
             return None
-        sizes = [stage.width for stage in encoder.stages]
-        sizes += [len(stage.source) for stage in encoder.stages[:-1] if isinstance(stage, Attention)]
+        sizes = [stage.width for stage in chain(*levels)]
+        sizes += [len(stage.source) for stage in chain(*levels[:-1]) if isinstance(stage, Attention)]
         if (count := math.gcd(FOLDS, *sizes)) == 1:
             return None
-        if isinstance(last := encoder.stages[-1], Attention):  # each network attends by itself
-            heads = (nn.Parameter(part.detach().view(count, -1)) for part in (last.source, last.target))
-            last.source, last.target = heads
+        for last in levels[-1]:
+            if isinstance(last, Attention):  # each network attends by itself
+                heads = (nn.Parameter(part.detach().view(count, -1)) for part in (last.source, last.target))
+                last.source, last.target = heads
         folds = cls(encoder, count)
         for weight in folds._later_weights():
             weight *= count**0.5  # an output has that many times fewer inputs
@@ -42,8 +44,8 @@ class Folds:
 
     def separate(self) -> None:
         """Clear the weights between the blocks, which each step of the optimiser moves away from zero."""
+        own = torch.eye(self.count, device=next(self.encoder.parameters()).device)[:, None, :, None]
         for weight in self._later_weights():
-            own = torch.eye(self.count, device=weight.device)[:, None, :, None]
             weight.view(self.count, len(weight) // self.count, self.count, -1).mul_(own)
 
     def distances(self, embeddings: Tensor, center: Tensor) -> Tensor:
@@ -56,5 +58,6 @@ class Folds:
         return (left_out[:, None] != torch.arange(self.count, device=nodes.device)) / (self.count - 1)
 
     def _later_weights(self) -> list[Tensor]:
-        stages = (stage for stage in self.encoder.stages[1:] if isinstance(stage, Convolution))
+        later = chain(*self.encoder.stages_by_depth()[1:])
+        stages = (stage for stage in later if isinstance(stage, Convolution))
         return [weight.data for stage in stages for weight in stage.parameters()]

@@ -1,12 +1,13 @@
 """A graph as an encoder reads it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ocgnn_scale.engine import passes
+from ocgnn_scale.gnn.sampling.blocks import BlockSampler, Sampler
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.ranks import Ranks
 
@@ -19,6 +20,18 @@ class Inputs:
     neighbors: Neighbors  # normalised for the encoder
     first_hop: Tensor | None  # like x: the first layer's aggregate, where it was computed beforehand
     ranks: Ranks
+
+    def sampler(self, fanout: Sequence[int], *, precomputed: bool = True) -> Sampler:
+        """Draws batches, which read the first hop where it is held, unless told not to."""
+        return BlockSampler(self.neighbors, self.x, fanout, self.first_hop if precomputed else None)
+
+    def parts(self) -> Iterator[object]:
+        """All that `to` would move."""
+        yield from (self.x, self.first_hop, *self.neighbors)
+
+    def to(self, device: torch.device) -> "Inputs":
+        first_hop = None if self.first_hop is None else self.first_hop.to(device)
+        return replace(self, x=self.x.to(device), neighbors=self.neighbors.to(device), first_hop=first_hop)
 
     def map_rows(self, description: str, compute: Callable[[slice], Tensor], *width: int) -> Tensor:
         """[N, *width] `compute` of each chunk of nodes."""

@@ -12,6 +12,7 @@ from ocgnn_scale.kernels import backends
 from ocgnn_scale.settings import Settings
 from tests.pretend_gpu import PretendGPU
 from tests.samples import default_with_example_detector
+from tests.typed_samples import shops, two_types
 
 pytest.importorskip("triton")
 
@@ -167,6 +168,28 @@ def test_a_step_that_cannot_be_replayed_runs_op_by_op(gpu, graph, changes, reaso
     monkeypatch.setenv("OCGNN_CUDA_GRAPH", "1" if changes else "0")
     assert_follows_the_cpu(graph, steps=4, **changes)
     assert f"launched op by op, since {reason}" in capsys.readouterr().err
+
+
+TYPED = {"fanout": (2, 2), "steps": 5}
+
+
+@pytest.mark.parametrize(
+    "changes", [{"precompute": "off"}, {"recipe": "default", "tolerance": 1e-3}], ids=["paper", "default"]
+)
+def test_a_step_on_a_typed_graph_is_replayed(gpu, changes, capsys):
+    assert_follows_the_cpu(two_types(), **TYPED | changes)
+    said = capsys.readouterr().err
+    assert "Whole-graph passes run on cuda:0 with the triton back end" in said
+    assert REPLAYED in said and NOT_CAPTURED not in said
+
+
+@pytest.mark.parametrize(
+    "changes", [{"encoder": "gcn", "dropout": 0.2}, {"encoder": "gat", "heads": 2}], ids=["gcn", "gat"]
+)
+def test_a_typed_graph_that_does_not_fit_is_sent_a_batch_at_a_time(gpu, changes, capsys):
+    gpu(1_000)
+    assert_follows_the_cpu(shops(weighted=True), backend="torch", **TYPED | changes)
+    assert "sends each batch's rows through pinned memory" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("gpu", ["pretend"], indirect=True)

@@ -9,7 +9,8 @@ from ocgnn_scale.engine import Executor, Nodes, Operator
 from ocgnn_scale.features.neighbors import FirstHop
 from ocgnn_scale.gnn.encoder import BaseEncoder
 from ocgnn_scale.gnn.inputs import Inputs
-from ocgnn_scale.gnn.sampling import Batch, BlockSampler, Seeds, ShuffledSeeds
+from ocgnn_scale.gnn.relational.encoder import RelationalEncoder
+from ocgnn_scale.gnn.sampling import Batch, Seeds, ShuffledSeeds
 from ocgnn_scale.ranks import Ranks
 from ocgnn_scale.settings import Settings
 
@@ -33,15 +34,22 @@ class Network(Operator):
             generator = torch.Generator().manual_seed(settings.seed + 1)
             vectors = torch.randn(num_nodes, settings.hidden, generator=generator) * 0.1
             self.node_vectors = nn.Parameter(vectors)
-            return
-        self.gathers, self.gather_hops = (source,), encoder.reach
-        if settings.precompute == "auto" and encoder.first_reduce is not None:
+        else:
+            self.gathers = (source,)
+        self.gather_hops = encoder.reach
+        precomputes = settings.precompute == "auto" and not settings.node_vectors
+        if isinstance(encoder, RelationalEncoder):
+            self.gathers += tuple(other.name for other in encoder.other_types)
+            self.fits_on = encoder.precompute(source) if precomputes else ()
+        elif precomputes and encoder.first_reduce is not None:
             self.first_hop = FirstHop(source, encoder.normalization, encoder.self_loops, encoder.first_reduce)
             self.fits_on = (self.first_hop.name,)
 
     def inputs(self, run: Executor) -> Inputs:
         """The graph as the encoder reads it, with the first hop if that is held."""
         x = run[self.gathers[0]] if self.node_vectors is None else self.node_vectors.detach().to(run.device)
+        if isinstance(self.encoder, RelationalEncoder):
+            return self.encoder.inputs(run, x)
         first_hop = None if self.first_hop is None else run.columns.get(self.first_hop.name)
         neighbors = run.adjacency(self.encoder.normalization, self.encoder.self_loops)
         return Inputs(x, neighbors, first_hop, run.ranks)
@@ -84,8 +92,7 @@ class Network(Operator):
 
     def sampled_embeddings(self, run: Executor, nodes: Nodes) -> Tensor:
         """[nodes, width] on the host, from sampled neighbours: the cost of batches, and not of a pass."""
-        inputs = self.inputs(run)
-        sampler = BlockSampler(inputs.neighbors, inputs.x, self.encoder.fanout, inputs.first_hop)
+        sampler = self.inputs(run).sampler(self.encoder.fanout)
         key = torch.zeros(1, dtype=torch.int64, device=run.device)
         batches = torch.tensor(nodes).to(run.device).split(run.settings.batch_size or len(nodes))
         with run.computing():

@@ -8,6 +8,7 @@ from torch.nn.functional import normalize, softplus
 
 from ocgnn_scale.engine import Executor
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.features.peers import random_neighbors, random_peers, typed_degrees
 from ocgnn_scale.gnn.networks.network import Network
 from ocgnn_scale.gnn.sampling import Batch, Seeds, ShuffledSeeds
 from ocgnn_scale.gnn.sampling.seeds import Nodes
@@ -22,10 +23,11 @@ class Similarity(Network):
 
     def seed_groups(self, run: Executor) -> list[Seeds]:
         graph, seed = run.graph, run.settings.seed
-        if not graph.num_edges:
+        linked = np.flatnonzero(typed_degrees(graph) if graph.relations else graph.degrees)
+        if not len(linked):
             raise InputError("the similarity objective learns from edges, and the graph has none")
         assert run.settings.batch_size is not None
-        anchors = ShuffledSeeds(np.flatnonzero(graph.degrees), run.settings.batch_size, seed)
+        anchors = ShuffledSeeds(linked, run.settings.batch_size, seed)
         return [anchors, *(Partners(graph, anchors, seed, neighbors) for neighbors in (True, False))]
 
     def loss(self, batch: Batch, weights: Sequence[Tensor], ranks: Ranks) -> Tensor:
@@ -35,7 +37,7 @@ class Similarity(Network):
 
 
 class Partners:
-    """For each node of another group, a random neighbour or a random stranger."""
+    """For each node of another group, a random neighbour (on a typed graph, a peer) or a random stranger."""
 
     def __init__(self, graph: Graph, anchors: Seeds, seed: int, neighbors: bool) -> None:
         self.graph, self.anchors, self.seed, self.neighbors = graph, anchors, seed, neighbors
@@ -45,5 +47,4 @@ class Partners:
         nodes, random = self.anchors.at(step), np.random.default_rng([self.seed, 1 + self.neighbors, step])
         if not self.neighbors:
             return random.integers(self.graph.num_nodes, size=len(nodes))
-        places = random.integers(self.graph.indptr[nodes], self.graph.indptr[nodes + 1])
-        return self.graph.indices[places].astype(np.int64)
+        return (random_peers if self.graph.relations else random_neighbors)(self.graph, nodes, random)

@@ -1,7 +1,7 @@
 """Sampling the neighbourhood of a batch, hop by hop from the seeds outward."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -49,6 +49,17 @@ class Batch(NamedTuple):
         )
 
 
+class Sampler(Protocol):
+    """What a training step needs of a sampler, whether of a plain graph or of a typed one."""
+
+    device: torch.device
+    fanout: tuple[int, ...]
+
+    def __call__(self, seeds: Tensor, key: Tensor) -> Any: ...
+
+    def standalone(self, batch: Any, rows: Callable[[Tensor, Tensor], Tensor]) -> Any: ...
+
+
 class BlockSampler:
     """Draws batches from one graph. A fan-out of 0 is a layer that reads only the node itself."""
 
@@ -57,7 +68,7 @@ class BlockSampler:
     ) -> None:
         self.neighbors, self.x, self.first_hop = neighbors, x, first_hop
         self.fanout = tuple(fanout) if first_hop is None else (*fanout[:-1], 0)
-        self._slots = torch.full_like(neighbors.count, -1)
+        self.device, self._slots = neighbors.indices.device, torch.full_like(neighbors.count, -1)
 
     def __call__(self, seeds: Tensor, key: Tensor) -> Batch:
         """`seeds` are valid positions or -1, on the graph's device."""
@@ -80,6 +91,15 @@ class BlockSampler:
                     frontier, block = kernels.relabel(block, self._slots)
             blocks.append(block)
         return Batch(self.x, blocks[::-1], nodes[::-1], key, edges, self.first_hop)
+
+    def standalone(self, batch: Batch, rows: Callable[[Tensor, Tensor], Tensor]) -> Batch:
+        """The batch with tables of only the rows that it reads. `rows(table, positions)` copies those."""
+        sources, first = kernels.relabel(batch.blocks[0], self._slots)
+        sources = sources.clamp(min=0)  # nothing points at a padding row, so any will do
+        first_hop = None if batch.first_hop is None else rows(batch.first_hop, sources)
+        return batch._replace(
+            x=rows(batch.x, sources), blocks=[first, *batch.blocks[1:]], first_hop=first_hop
+        )
 
 
 def in_place(nodes: Tensor) -> Neighbors:

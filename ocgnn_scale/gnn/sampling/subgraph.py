@@ -47,7 +47,7 @@ def merge_blocks(blocks: Sequence[Neighbors]) -> Subgraph:
         if block.indices is block.own:  # a layer that reads only the node itself
             continue
         target, places = frontier.entries()
-        new, source = _number(nodes, block.indices[places].long())
+        new, source = number_new(nodes, block.indices[places].long())
         nodes = torch.cat([nodes, new])
         sampled_nodes.append(len(new))
         sampled_edges.append(len(source))
@@ -58,7 +58,7 @@ def merge_blocks(blocks: Sequence[Neighbors]) -> Subgraph:
     return Subgraph(nodes, torch.cat(edges, 1), edge_weight, sampled_nodes, sampled_edges)
 
 
-def _number(known: Tensor, met: Tensor) -> tuple[Tensor, Tensor]:
+def number_new(known: Tensor, met: Tensor) -> tuple[Tensor, Tensor]:
     """The nodes of `met` that are new, and the place of each of `met` once they follow the `known` ones."""
     distinct, inverse = torch.cat([known, met]).unique(return_inverse=True)
     place = torch.full_like(distinct, -1)

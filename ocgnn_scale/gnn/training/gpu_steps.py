@@ -12,7 +12,6 @@ from torch import Tensor
 from ocgnn_scale import kernels, progress
 from ocgnn_scale.gnn.sampling import Batch
 from ocgnn_scale.gnn.training.step import Step
-from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.ranks import Ranks
 
 _EAGER_STEPS = 3  # these compile the kernels and make cuBLAS's workspace, which a capture cannot do
@@ -33,7 +32,7 @@ class ReplayedStep(Step):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._device = self.sampler.x.device
+        self._device = self.sampler.device
         self._stream = torch.cuda.Stream(self._device)  # the default stream cannot be captured
         self._inputs: list[Tensor] = []
         self._calls = 0
@@ -122,7 +121,6 @@ class StreamedStep(Step):
     def __init__(self, *arguments: Any, device: torch.device, host_backend: str) -> None:
         super().__init__(*arguments)
         self._device, self._host_backend = device, host_backend
-        self._slots = torch.full_like(self.sampler.neighbors.count, -1)
         self._copies: deque[torch.cuda.Event] = deque()
 
     def batch(self, step: int) -> tuple[Batch, Tensor]:
@@ -130,29 +128,22 @@ class StreamedStep(Step):
             self._copies.popleft().synchronize()
         seeds, weights, key = self.inputs(step)
         with kernels.use_backend(self._host_backend):
-            batch = self.sampler(seeds, key)
-            sources, first = kernels.relabel(batch.blocks[0], self._slots)
-
-        sources = sources.clamp(min=0)  # nothing points at a padding row, so any will do
-        batch = Batch(
-            x=self._rows(batch.x, sources),
-            blocks=[self._block(block) for block in (first, *batch.blocks[1:])],
-            nodes=[self._send(nodes) for nodes in batch.nodes],
-            key=self._send(key),
-            sampled_edges=self._send(batch.sampled_edges),
-            first_hop=None if batch.first_hop is None else self._rows(batch.first_hop, sources),
-        )
+            batch = self.sampler.standalone(self.sampler(seeds, key), _pinned_rows)
+        batch, weights = self._send(batch), self._send(weights)
         self._copies.append(torch.cuda.current_stream(self._device).record_event())
-        return batch, self._send(weights)
+        return batch, weights
 
-    def _rows(self, x: Tensor, sources: Tensor) -> Tensor:
-        pinned = torch.empty((len(sources), x.shape[1]), dtype=x.dtype, pin_memory=True)
-        return self._send(torch.index_select(x, 0, sources, out=pinned))
+    def _send(self, part: Any) -> Any:
+        """Every tensor in it. torch reuses pinned memory only when the copies that read it are done."""
+        if isinstance(part, Tensor):
+            return part.pin_memory().to(self._device, non_blocking=True)
+        if isinstance(part, dict):
+            return {name: self._send(value) for name, value in part.items()}
+        if isinstance(part, list):
+            return list(map(self._send, part))
+        return type(part)(*map(self._send, part)) if isinstance(part, tuple) else part
 
-    def _block(self, block: Neighbors) -> Neighbors:
-        parts: list[Any] = [self._send(part) if isinstance(part, Tensor) else part for part in block]
-        return Neighbors(*parts)
 
-    def _send(self, tensor: Tensor) -> Tensor:
-        """torch hands pinned memory out again only when the copies that read it are done."""
-        return tensor.pin_memory().to(self._device, non_blocking=True)
+def _pinned_rows(table: Tensor, rows: Tensor) -> Tensor:
+    pinned = torch.empty((len(rows), table.shape[1]), dtype=table.dtype, pin_memory=True)
+    return torch.index_select(table, 0, rows, out=pinned)

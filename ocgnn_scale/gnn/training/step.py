@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.gnn.networks.network import Network
-from ocgnn_scale.gnn.sampling import Batch, BlockSampler, Seeds
+from ocgnn_scale.gnn.sampling import Batch, Sampler, Seeds
 from ocgnn_scale.gnn.sampling.seeds import share
 from ocgnn_scale.gnn.training.adamw import AdamW
 from ocgnn_scale.kernels import random_key
@@ -21,7 +21,7 @@ class Step:
         self,
         network: Network,
         optimizer: AdamW,
-        sampler: BlockSampler,
+        sampler: Sampler,
         groups: Sequence[Seeds],
         seed: int,
         ranks: Ranks,
@@ -37,8 +37,7 @@ class Step:
 
     def batch(self, step: int) -> tuple[Batch, Tensor]:
         """The step's batch and its seeds' weights, on the training device."""
-        device = self.sampler.neighbors.indices.device
-        seeds, weights, key = (part.to(device, non_blocking=True) for part in self.inputs(step))
+        seeds, weights, key = (part.to(self.sampler.device, non_blocking=True) for part in self.inputs(step))
         return self.sampler(seeds, key), weights
 
     def inputs(self, step: int) -> tuple[Tensor, Tensor, Tensor]:

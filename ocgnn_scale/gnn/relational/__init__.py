@@ -1,0 +1,1 @@
+"""The encoders on a graph with several relations or node types."""
