@@ -16,8 +16,13 @@ RelationKey = tuple[str, str, str]
 """The source type, the name and the target type."""
 
 REVERSE_PREFIX = "rev_"
-STATISTICS = ("partners", "partners' mean degree", "partners' largest degree")
+STATISTICS = ("number of partners", "partners' mean degree", "partners' largest degree")
 """What `Relation.statistics` gives for a node, each as log(1 + value)."""
+
+
+def side_name(name: str, partner_type: str, sends: bool) -> str:
+    """A relation as the nodes at one of its ends see it, such as "login to device"."""
+    return f"{name} {'to' if sends else 'from'} {partner_type}"
 
 
 def is_reversed_copy(key: RelationKey, keys: Collection[RelationKey]) -> bool:
@@ -51,6 +56,11 @@ class Relation:
     def key(self) -> RelationKey:
         """As PyG names an edge type, with "rev_" before the name of a reversed relation."""
         return self.source, REVERSE_PREFIX * self.reverse + self.name, self.target
+
+    @property
+    def title(self) -> str:
+        """The `side_name` for the nodes whose rows these are."""
+        return side_name(self.name, self.source, self.reverse)
 
     @property
     def num_edges(self) -> int:

@@ -86,8 +86,9 @@ class Signature:
 
     def relation_labels(self, node_type: str) -> list[str]:
         """What a type's `Graph.relation_columns` are called in explanations."""
-        incoming = [(source, name) for (source, name, target), *_ in self.relations if target == node_type]
-        return [f"{name} ({source}): log {what}" for source, name in incoming for what in STATISTICS]
+        keys = [relation.key for relation in self.relations]
+        titles = [_without_edges(key, keys, 0).title for key in keys if key[2] == node_type]
+        return [f"log {what} ({title})" for title in titles for what in STATISTICS]
 
     def conform(self, graph: Graph, settings: Settings, warn: Callable[[str], None]) -> Graph:
         """The graph with the model's entity, types and relations. One that the model cannot score is refused.

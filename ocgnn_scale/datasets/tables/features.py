@@ -20,7 +20,7 @@ from ocgnn_scale.datasets.tables.measures import Measure, as_age, latest
 from ocgnn_scale.datasets.tables.names import STEP_NAMES, key
 from ocgnn_scale.datasets.tables.spellings import STEPS
 from ocgnn_scale.datasets.tables.table import Table
-from ocgnn_scale.graph.relation import RelationKey
+from ocgnn_scale.graph.relation import RelationKey, side_name
 
 _NAMED_CATEGORIES = 20  # new ones, of each column
 _OF_MAIN_PARTNER = ("number of edges", "total {}", "largest {}", "burst of edges")
@@ -174,7 +174,7 @@ def _edge_measures(relation: Described, rows: EdgeRows, is_typed: bool) -> list[
         | {"number of edges": statistics.edges[side]}
         for side in (0, 1)
     ]
-    words = (f"{name} to {target}", f"{name} from {source}") if is_typed else SIDES
+    words = (side_name(name, target, True), side_name(name, source, False)) if is_typed else SIDES
     measures = [
         [Measure(f"{what} ({word})", row) for what, row in side.items()]
         for side, word in zip(sides, words, strict=True)

@@ -39,13 +39,18 @@ def read(path: Path, encoding: dict[str, Any] | None, text_encoding: str | None,
         for number, (relation, entry) in enumerate(schema.relations.items()):
             known = saved and saved.of_relation(relation)
             tables.relations[relation] = _load(space, schema, entry, f"edges{number}", known)
+        loaded = [*tables.types.values(), *tables.relations.values()]
         try:
             raw = assemble(tables, saved, sides.SHARED, directed)
         except InputError as error:
             raise InputError(f"{path}: {_in_schema_terms(str(error))}") from None
-    loaded = [*tables.types.values(), *tables.relations.values()]
     for entry, columns in zip([*schema.types.values(), *schema.relations.values()], loaded, strict=True):
-        if columns and columns.time and not any(columns.is_time(one.field) for one in columns.readings):
+        if (
+            columns
+            and columns.time
+            and not saved
+            and not any(columns.is_time(one.field) for one in columns.readings)
+        ):
             raise schema.mistake(
                 f"{entry.place}.time",
                 f"names {shown(entry.columns['time'])}, which holds no times; correct it",
