@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.decision.calibration import Calibrator, Cut
-from ocgnn_scale.decision.explanation import Explanation, Names, explain
+from ocgnn_scale.decision.explanation import Explanation, explain
 from ocgnn_scale.decision.heads import Columns, Head
+from ocgnn_scale.decision.partners import Names
 from ocgnn_scale.decision.reference import Reference
 from ocgnn_scale.engine import Executor, Operator, Split
 from ocgnn_scale.engine.operator import operators_in

@@ -25,11 +25,13 @@ def explain(model: Model, source: Source, as_json: JsonFlag = False) -> None:
 
 
 def _text(found: "Explanation") -> str:
+    from ocgnn_scale.decision.partners import mention
+
     p_value = "" if found.p_value is None else f", p = {found.p_value:.2g}"
     lists = {
         "detectors": [f"{view} {part:.3g}" for view, part in found.views.items() if part],
         "features": [f"{f['name']} ({f['deviation']:+.1f}) {f['contribution']:.2g}" for f in found.features],
-        "neighbours": [f"{n['node']} ({n['contribution']:.2g})" for n in found.neighbors],
+        "neighbours": [f"{mention(n)} ({n['contribution']:.2g})" for n in found.neighbors],
     }
     lines = [
         f"Node {found.node}: score {found.score:.3g}{p_value}, {'' if found.flagged else 'not '}flagged",

@@ -1,20 +1,17 @@
 """Why a node scores as it does."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgnn_scale.decision.heads import Columns, Head
+from ocgnn_scale.decision.partners import Names, Partners
 from ocgnn_scale.detectors.detector import Detector
 from ocgnn_scale.engine import Chunk, Executor
-
-Names = Callable[[Any], NDArray[Any]]
-"""From positions to the user's own ids."""
 
 LISTED = 5
 """Features and neighbours in an explanation, at most."""
@@ -36,9 +33,10 @@ class Explanation:
     features: list[dict[str, Any]]
     """The "name", "deviation" from the usual and "contribution" of those that add most."""
     neighbors: list[dict[str, Any]]
-    """The "node" and "contribution" of those that add most."""
+    """The "node" and "contribution" of those that add most; on a typed graph, their "type" and "relation"."""
     reasons: list[str]
-    """A sentence for each base detector that finds the node unusual, the strongest first."""
+    """A sentence for each base detector that finds the node unusual, the strongest first. Then one for each
+    relation in which it shares a partner with unusually many others."""
 
 
 class _Effects(NamedTuple):
@@ -57,7 +55,7 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
     labels = [label for operator in labelled for label in operator.labels]
     values = {operator.name: run.rows(operator.name, np.array([node])) for operator in labelled}
     deviations = torch.cat([row[0] for row in values.values()])
-    neighbors = torch.tensor(run.graph.neighbors(node), dtype=torch.int64)
+    neighbors = Partners(run.graph, node, names)
     parts = dict(sorted(head.parts(run[head.name][node]).items(), key=lambda item: -item[1][0]))
     total = sum(part for part, _ in parts.values())
 
@@ -75,8 +73,7 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
         if notable and part > _MINOR * total:
             listed = [f"{labels[j]} ({deviations[j]:+.1f})" for j in _largest(effects.columns, 3)]
             if others := _largest(effects.neighbors, 3):
-                ids = ", ".join(map(str, names(neighbors[others].numpy())))
-                listed.append(f"neighbour{'s' * (len(others) > 1)} {ids}")
+                listed.append(neighbors.phrase(others))
             reason = detector.reason_at(run.at([node]))
             reasons.append(f"{reason}: {', '.join(listed)}" if listed else reason)
     own, around = blame.split([len(labels), len(neighbors)])
@@ -90,11 +87,8 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
             {"name": labels[j], "deviation": float(deviations[j]), "contribution": float(own[j])}
             for j in _largest(own, LISTED)
         ],
-        neighbors=[
-            {"node": names([int(neighbors[i])]).tolist()[0], "contribution": float(around[i])}
-            for i in _largest(around, LISTED)
-        ],
-        reasons=reasons,
+        neighbors=[neighbors.entry(i) | {"contribution": float(around[i])} for i in _largest(around, LISTED)],
+        reasons=reasons + neighbors.shared(dict(zip(labels, deviations.tolist(), strict=True))),
     )
 
 
@@ -107,17 +101,17 @@ def _derived(run: Executor, sources: Iterable[str]) -> set[str]:
     return found
 
 
-def _effects(detector: Detector, chunk: Chunk, leaves: dict[str, Tensor], neighbors: Tensor) -> _Effects:
+def _effects(detector: Detector, chunk: Chunk, leaves: dict[str, Tensor], neighbors: Partners) -> _Effects:
     """A column's effect is the gradient there times its deviation: a first-order guide."""
     with chunk.run.computing(), torch.enable_grad():
-        own, by_neighbor, _ = detector.drivers(chunk, neighbors)
+        own, by_neighbor, related = detector.drivers(chunk, neighbors.own)
         rows = list(leaves.values())
         if own is None or not own.requires_grad:
             gradients = tuple(map(torch.zeros_like, rows))
         else:
             gradients = torch.autograd.grad(own.sum(), rows, materialize_grads=True)
     columns = torch.cat(gradients, 1)[0] * torch.cat(rows, 1)[0].detach()
-    return _Effects(columns, torch.zeros(len(neighbors)) if by_neighbor is None else by_neighbor.detach())
+    return _Effects(columns, neighbors.effects(by_neighbor, related))
 
 
 def _largest(values: Tensor, count: int) -> list[int]:

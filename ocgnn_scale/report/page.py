@@ -92,6 +92,11 @@ def _card(findings: Findings, suspect: Suspect, states: NDArray[np.int8], views:
             zip(names, ring.points, states[ring.nodes], findings.scores[ring.nodes], strict=True)
         ),
         "links": ring.links,
+        "relations": [
+            (relation.title, count)
+            for relation in graph.incoming(graph.node_type)
+            if (count := len(relation.neighbors(node)))
+        ],
     }
 
 
