@@ -64,7 +64,7 @@ def _methods(scenario: str, name: str, is_table: bool) -> list[str]:
 
 def measure(run: Run, path: Path, cache: Path) -> list[dict[str, Any]]:
     """The run's lines: one, or one for each baseline, or for the default recipe and each of its parts."""
-    graph = _load(path)
+    graph = load(path)
     trial = SCENARIOS[run.scenario](graph, run.normal_class or None, run.seed)
     figures: dict[str, Any] = {}
     if run.method in ("default", "paper"):
@@ -119,7 +119,7 @@ def _cached(path: Path, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
 
 
 @lru_cache(maxsize=1)
-def _load(path: Path) -> Graph:
+def load(path: Path) -> Graph:
     return (
         load_tables(path / "edges.parquet", path / "nodes.parquet") if path.is_dir() else load_dataset(path)
     )
@@ -127,7 +127,7 @@ def _load(path: Path) -> Graph:
 
 @lru_cache(maxsize=1)
 def _baselines(path: Path) -> Baselines:
-    return Baselines(_load(path))
+    return Baselines(load(path))
 
 
 def graphs_in(folder: Path) -> dict[str, Path]:

@@ -52,7 +52,7 @@ def tables(rows: Iterable[Row]) -> str:
             {g: cells for g, cells in runs["no labels"].items() if cells["paper"]},
             {"default": "Default"} | unlabelled | PEERS,
         ),
-        "Known anomalies": _table(
+        "Known anomalies": table(
             ["Graph", "Normals alone", "With known anomalies"],
             (
                 [g, _both(known[g]["default"]), _both(c["default"])]
@@ -62,7 +62,7 @@ def tables(rows: Iterable[Row]) -> str:
         "Where exposure can be misled": _robustness(runs),
         "False alarms": _false_alarms(known),
     }
-    return "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
+    return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())
 
 
 def _summary(runs: dict[str, Cells]) -> str:
@@ -70,7 +70,7 @@ def _summary(runs: dict[str, Cells]) -> str:
         return _both([run for graph in FRAUD_GRAPHS for run in runs[scenario][graph][method]])
 
     lines = ([name, *(mean(s, method) for s in SETTINGS)] for method, name in (PARTS | BASELINES).items())
-    return _table(["Method", *SETTINGS.values()], lines)
+    return table(["Method", *SETTINGS.values()], lines)
 
 
 def _by_graph(runs: dict[str, Cells]) -> str:
@@ -84,7 +84,7 @@ def _by_graph(runs: dict[str, Cells]) -> str:
 
     others = sorted(runs["30 cases"].keys() - FRAUD_GRAPHS)
     lines = (line(s, g) for s in SETTINGS for g in (*FRAUD_GRAPHS, *others * (s != "known normals")))
-    return _table(["Known", "Graph", *(PARTS[part] for part in parts), "Best baseline", "Which"], lines)
+    return table(["Known", "Graph", *(PARTS[part] for part in parts), "Best baseline", "Which"], lines)
 
 
 def _methods(graphs: Cells, methods: dict[str, str]) -> str:
@@ -92,7 +92,7 @@ def _methods(graphs: Cells, methods: dict[str, str]) -> str:
     lines = (
         [graph, *(_both(cells[m]) for m in methods)] for graph, cells in (graphs | {"Mean": overall}).items()
     )
-    return _table(["Graph", *methods.values()], lines)
+    return table(["Graph", *methods.values()], lines)
 
 
 def _robustness(runs: dict[str, Cells]) -> str:
@@ -100,7 +100,7 @@ def _robustness(runs: dict[str, Cells]) -> str:
         return " / ".join(_mean(cells[method], "auroc") for method in ("default", "paper"))
 
     lines = ([graph, *(pair(runs[s][graph]) for s in MISLEADING)] for graph in list(runs[MISLEADING[0]]))
-    return _table(["Graph", *map(str.capitalize, MISLEADING)], lines)
+    return table(["Graph", *map(str.capitalize, MISLEADING)], lines)
 
 
 def _false_alarms(graphs: Cells) -> str:
@@ -116,7 +116,7 @@ def _false_alarms(graphs: Cells) -> str:
 
     runs = {graph: methods["default"] for graph, methods in graphs.items() if methods["default"]}
     lines = ([graph, rows[0]["held_out"], *cells(rows, 1), *cells(rows, 5)] for graph, rows in runs.items())
-    return _table(["Graph", "Held out", "Expected at 1%", "Found", "Expected at 5%", "Found"], lines)
+    return table(["Graph", "Held out", "Expected at 1%", "Found", "Expected at 5%", "Found"], lines)
 
 
 def _both(runs: list[Row]) -> str:
@@ -127,5 +127,5 @@ def _mean(runs: list[Row], figure: str) -> str:
     return f"{fmean(float(run[figure]) for run in runs):.3f}" if runs else "-"
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from ocgnn_scale import OCGNN
+from ocgnn_scale import OCGNN, load_dataset
 from tests.commands import (
     TORCHRUN,
     finish,
@@ -64,6 +64,30 @@ def test_two_ranks_give_one_ranks_result_on_a_typed_graph(tmp_path, capsys):
     finish(start(*torchrun(2), *job, tmp_path / "ranks", "--data-dir", tmp_path / "data"))
     run_here(capsys, *job, tmp_path / "alone")
     assert_same_run(tmp_path / "ranks", tmp_path / "alone")
+
+
+def test_learning_from_cases_gives_one_result_on_any_number_of_ranks(tmp_path, capsys):
+    """Half of the labels are blank, so the cases, the normals and the unlabelled nodes all play a part."""
+    demo, alerts = load_dataset("demo"), tmp_path / "dismissed.txt"
+    edges = np.stack([demo.indices, np.arange(3000).repeat(demo.degrees)])
+    np.savez(tmp_path / "g.npz", x=demo.x, edge_index=edges, y=np.where(np.arange(3000) % 2, demo.y, -1))
+    alerts.write_text("2\n4\n6\n")
+    job = [
+        "train",
+        "--dataset",
+        tmp_path / "g.npz",
+        "--label-use",
+        "train",
+        "--dismissed",
+        alerts,
+        "--steps",
+        20,
+    ]
+    finish(start(*torchrun(2), *job, "--out", tmp_path / "ranks"))
+    run_here(capsys, *job, "--out", tmp_path / "alone")
+    assert_same_run(tmp_path / "ranks", tmp_path / "alone")
+    aurocs = [read_metrics(tmp_path / name)["auroc"] for name in ("ranks", "alone")]
+    assert aurocs[0] == pytest.approx(aurocs[1], abs=1e-3)
 
 
 def test_two_machines_that_share_no_folder_give_the_same_result(tmp_path, capsys):
