@@ -131,7 +131,8 @@ class Calibrator(Fitted):
         """What the user should know about the flags of the training graph, which has these `scores`."""
         rate, flagged = self.rate_or_default(), self.cut().columns(scores)["flagged"].mean()
         notes = [self._rule.describe(rate)]
-        if isinstance(self._rule, Conformal) and flagged > max(_MANY, 2 * rate):
+        chance = 0.5 / math.sqrt(len(self._rule.scores))  # a threshold from a few normals is often far off
+        if isinstance(self._rule, Conformal) and flagged > max(_MANY, 2 * rate) + chance:
             notes.append(
                 f"The known normals are unlike {'most' if flagged > 0.5 else 'much'} of the graph, so "
                 f"{flagged:.0%} of its nodes are flagged. The false-alarm rate holds only for nodes like the "
