@@ -81,7 +81,8 @@ def run_aggregate(operands: Aggregation, relu: bool, hints: Hints) -> Tensor:
 
 
 def run_distance(operands: Aggregation, center: Tensor) -> Tensor:
-    center = _parameter("center", center, (operands.width,), operands.x)
+    last = operands.x if operands.weight is None else operands.weight  # torch 2.7 cannot trace `width`
+    center = _parameter("center", center, (last.shape[1],), operands.x)
     return _run("aggregate_distance", operands.x, operands, center)
 
 

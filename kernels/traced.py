@@ -36,7 +36,8 @@ def _call(
     op: str, neighbors: Neighbors, values: list[Tensor | None], reduce: str = "", relu: bool = False
 ) -> Tensor:
     """An operator's schema has no tuples, so the tensors go in one list, and a mask says which are absent."""
-    parts = [*neighbors[:4], *neighbors[6:], *values]
+    start, count, indices, own, _, _, *factors = neighbors  # torch 2.7 cannot trace a named tuple's slice
+    parts = [start, count, indices, own, *factors, *values]
     present = [part is not None for part in parts]
     tensors = [part for part in parts if part is not None]
     result: Tensor = _layer(tensors, present, op, neighbors.fanout, reduce, relu)
