@@ -34,6 +34,9 @@ class Number:
     unit: float = 0.0
     centre: float = 0.0
     spread: float = 1.0
+    ceiling: float = 0.0
+    """The largest ordinary size in training. Beyond it t(x) goes on as a straight line, so that asinh does
+    not turn a gross outlier into a mild one."""
 
     @classmethod
     def fit(cls, measure: Measure) -> Self:
@@ -52,7 +55,8 @@ class Number:
         middle = values[len(values) // 2]
         ordinary = values[np.abs(values - middle) <= _OUTLYING * far]
         spread = float(ordinary.std()) if far else max(abs(median), 1.0)
-        return cls(measure.name, median, marks_gaps, unit, float(ordinary.mean()), spread)
+        ceiling = float(unit * np.sinh(np.abs(ordinary).max())) if unit else 0.0
+        return cls(measure.name, median, marks_gaps, unit, float(ordinary.mean()), spread, ceiling)
 
     @property
     def features(self) -> list[str]:
@@ -61,7 +65,10 @@ class Number:
     def apply(self, values: NDArray[np.float64]) -> NDArray[Any]:
         """[features, nodes]"""
         filled = _rounded(np.where(np.isfinite(values), values, self.fill))
-        scaled = ((np.arcsinh(filled / self.unit) if self.unit else filled) - self.centre) / self.spread
+        if self.unit:
+            within = filled.clip(-self.ceiling, self.ceiling) if self.ceiling else filled
+            filled = np.arcsinh(within / self.unit) + (filled - within) / np.hypot(self.ceiling, self.unit)
+        scaled = (filled - self.centre) / self.spread
         return np.stack([scaled.clip(-_FAR, _FAR), values == GAP][: 1 + self.marks_gaps])
 
     def unseen(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -71,7 +78,11 @@ class Number:
 
     def in_user_units(self, feature: float) -> float:
         value = feature * self.spread + self.centre
-        return float(np.sinh(np.clip(value, -700, 700)) * self.unit) if self.unit else value
+        if not self.unit:
+            return value
+        bound = np.arcsinh(self.ceiling / self.unit) if self.ceiling else 700
+        within = np.clip(value, -bound, bound)
+        return float(np.sinh(within) * self.unit + (value - within) * np.hypot(self.ceiling, self.unit))
 
 
 @dataclass(frozen=True)

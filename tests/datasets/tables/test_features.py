@@ -173,6 +173,14 @@ def test_a_placeholder_does_not_flatten_its_column(placeholders):
     assert x[:2000].std() == pytest.approx(1, abs=0.05) and x[2000] == pytest.approx(30, rel=0.05)
 
 
+def test_a_value_far_past_a_heavy_tail_stays_gross():
+    balances = np.random.default_rng(0).lognormal(7, 1.5, 2000)
+    encoding, later = of_nodes(balance=balances).encoding, balances.max() * np.array([1, 50])
+    x = of_nodes(encoding, balance=later).x
+    assert x[0, 0] < 4 and x[1, 0] > 30
+    assert in_user_units(encoding, x[1]) == pytest.approx(later[1:], rel=1e-5)
+
+
 def test_features_map_back_to_the_units_of_the_table():
     rng = np.random.default_rng(0)
     columns = {
