@@ -2,11 +2,9 @@
 
 import numpy as np
 import pandas as pd
-import pytest
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import average_precision_score
 
-from ocgnn_scale import OCGNN, Graph, load_dataset
+from bench import relations
+from ocgnn_scale import OCGNN, Graph
 from tests.commands import run_here
 
 
@@ -38,44 +36,6 @@ def test_an_explanation_names_the_shared_device(tmp_path, capsys):
         assert entry["relation"] == {"customer": "pays", "device": "login"}[entry["type"]]
 
 
-@pytest.fixture
-def bank(shared_data):
-    return shared_data / "tables" / "bank"
-
-
-def by_hand(folder):
-    """The aggregates that an analyst who knows the patterns of fraud would write."""
-    customers, transfers, purchases, logins = (
-        pd.read_parquet(folder / f"{name}.parquet")
-        for name in ("customers", "transfers", "purchases", "logins")
-    )
-
-    def amounts(rows, own, other):
-        groups = rows.groupby(own)
-        table = groups.amount.agg(["size", "sum", "max", "mean"]).assign(partners=groups[other].nunique())
-        return table.reindex(customers.customer_id, fill_value=0).reset_index(drop=True)
-
-    sent, received = amounts(transfers, "payer", "payee"), amounts(transfers, "payee", "payer")
-    users = logins.groupby("device_id").customer_id.transform("nunique")
-    totals = np.stack([sent["sum"], received["sum"]])
-    return np.column_stack(
-        [
-            *(sent, received, amounts(purchases, "customer_id", "merchant_id")),
-            users.groupby(logins.customer_id).agg(["size", "max"]),
-            *(customers.income, customers.segment == "business"),
-            *(sent["max"] / customers.income, received["max"] / customers.income),
-            totals.min(0) / (1 + totals.max(0)),
-        ]
-    )
-
-
-def test_on_the_bank_forty_cases_beat_a_forest_on_aggregates_made_by_hand(bank):
-    graph, cases = load_dataset(bank / "bank.toml"), np.loadtxt(bank / "confirmed.txt", int)
-    customers = graph.names(np.arange(graph.num_nodes)).astype(int)
-    is_fraud = np.isin(customers, pd.read_parquet(bank / "truth_customers.parquet").customer_id)
-    others, x = ~np.isin(customers, cases), by_hand(bank)[customers]
-    forest = RandomForestClassifier(200, min_samples_leaf=5, class_weight="balanced", random_state=0)
-    theirs = forest.fit(x, ~others).predict_proba(x)[:, 1]
-    ours = OCGNN().fit(graph, anomalies=cases).decision_scores_
-    precisions = [average_precision_score(is_fraud[others], scores[others]) for scores in (ours, theirs)]
-    assert precisions[0] > precisions[1] > 0.3
+def test_on_the_bank_forty_cases_beat_a_forest_on_aggregates_made_by_hand(shared_data):
+    found = relations.bank(shared_data / "tables" / "bank", seed=0)
+    assert found["ocgnn-scale"] > found["forest on aggregates"] > 0.3
