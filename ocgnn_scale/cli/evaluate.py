@@ -31,7 +31,7 @@ def evaluate(
     from ocgnn_scale.estimator import OCGNN
     from ocgnn_scale.evaluation import comparison
 
-    graph = source.load(settings.directed)
+    graph = source.load(settings.directed, entity=settings.entity)
     lists, notes = known.lists(graph, source)
     for line in (*graph.notes, *notes):
         progress.say(line)

@@ -78,7 +78,7 @@ def evaluate(
     nodes are cross-validated. `top` is the K of precision in the top K; unset, the test's anomalies.
     """
     detector = OCGNN() if detector is None else detector
-    graph = as_graph(graph, directed=detector.directed)
+    graph = as_graph(graph, directed=detector.directed).with_entity(detector.values()["entity"])
     lists, notes = locate_lists(graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed})
     reveals = known_normals is not None or known_anomalies is not None
     if reveals and label_use == "train":
