@@ -168,7 +168,7 @@ def startup(arena: Arena) -> Outcome:
             }
             for name, program in commands.items():
                 turns[name].append(watch(*program, env=caches).seconds)
-    outcome = Outcome.of(turns)
+    outcome = Outcome.of(dict(turns))
     seconds, importing = outcome.seconds, outcome.seconds["import torch"]
     outcome.figures = [
         Figure("for `--help`", seconds["--help"], " s"),

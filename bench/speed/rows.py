@@ -77,8 +77,7 @@ def _at_size(graph: str) -> Iterator[Row]:
     whole_rows = FLOOR, *BEST, "torch embedding_bag"
     fused = Work("fused", graph, batch=50_000 if graph == "products" else 170_000)
     yield _versus(f"fused-{graph}", f"The fused op, {at}", fused, whole_rows)
-    scorers = *whole_rows, "DGL, stock allocator"
-    yield _versus(f"score-{graph}", f"Exact scoring of every node, {at}", Work("score", graph), scorers)
+    yield _versus(f"score-{graph}", f"Exact scoring of every node, {at}", Work("score", graph), whole_rows)
     yield Row(
         f"shortcuts-{graph}", f"Paper step with every shortcut, {at}", graph, partial(shortcuts, graph), False
     )

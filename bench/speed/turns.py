@@ -112,13 +112,15 @@ class Arena:
         for (environment, _), name in {CONTENDERS[name].process: name for name in names}.items():
             self.versions.setdefault(environment, {}).update(self._ask(name, "versions"))
             self._ask(name, "clear")
+        self.close(only_stock=True)  # few rows race them, and each holds a copy of the graph
         return turns
 
-    def close(self) -> None:
-        """End the processes. Any later request starts new ones."""
-        while self._workers:
-            with self._workers.popitem()[1] as worker:
-                worker.kill()
+    def close(self, only_stock: bool = False) -> None:
+        """End the processes, or only those of the peers on the stock allocator. A request starts new ones."""
+        for environment, is_stock in list(self._workers):
+            if is_stock or not only_stock:
+                with self._workers.pop((environment, is_stock)) as worker:
+                    worker.kill()
 
     def _open(self, name: str, work: Work) -> None:
         contender = CONTENDERS[name]
