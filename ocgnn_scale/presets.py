@@ -22,6 +22,7 @@ from ocgnn_scale.detectors.unseen import UnseenValues
 from ocgnn_scale.engine import Operator
 from ocgnn_scale.engine.split import SAMPLE
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.features.peers import WithPeers
 from ocgnn_scale.features.projection import PrincipalComponents, Residual
 from ocgnn_scale.features.ranks import WithRanks
 from ocgnn_scale.features.relations import entity_features
@@ -57,10 +58,15 @@ def default(spec: Specification) -> Model:
         *([WithRanks("ranked", "x", dtype)] if graph.has_cases else []),
     ]
     source = features[-1].name
+    learned_from, copies = "x", 1
+    partners = {relation.key[0] for relation in graph.relations if relation.key[2] == graph.node_type}
+    if partners and graph.node_type not in partners:  # with no neighbours of its own type, its peers stand in
+        features.append(WithPeers("x", dtype))
+        learned_from, copies = WithPeers.name, 2
     detectors = [
         Hypersphere(spec.encoder(width), settings, spec.loss, source=source, cross_fit=graph.supervised),
-        LinearDiscriminant(),
-        *([Forest("x", width)] if graph.supervised else []),
+        LinearDiscriminant(learned_from),
+        *([Forest(learned_from, copies * width)] if graph.supervised else []),
         Mahalanobis(),
         Affinity(),
         StructureDensity(),

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgnn_scale import kernels
-from ocgnn_scale.engine import Executor, Nodes, Operator, passes
+from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator, passes
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.relation import Relation
 
 
-def typed_degrees(graph: Graph) -> NDArray[np.int64]:
-    """[N] each entity's number of neighbours in all relations."""
-    degrees = (relation.degrees for relation in graph.incoming(graph.node_type))
-    return sum(degrees, np.zeros(graph.num_nodes, np.int64))
+def typed_degrees(graph: Graph, rows: Nodes | slice = slice(None)) -> NDArray[np.int64]:
+    """The number of neighbours of some entities, in all relations."""
+    degrees = (relation.degrees_of(rows) for relation in graph.incoming(graph.node_type))
+    return sum(degrees, np.zeros(len(graph.degrees[rows]), np.int64))
 
 
 def random_peers(graph: Graph, nodes: Nodes, random: np.random.Generator) -> Nodes:
@@ -60,6 +60,23 @@ class PeerTotal(Operator):
             return torch.stack(sums).sum(0)
 
         return run.map_rows("Finding peers", total, x.shape[1])
+
+
+class WithPeers(Operator):
+    """A column, and beside it its mean over a node's `random_peers`."""
+
+    name = "with_peers"
+
+    def __init__(self, source: str, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.peers, self.dtype = PeerTotal(source), dtype
+        self.reads = (source, self.peers.name)
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        own, total = (chunk[name] for name in self.reads)
+        rows = chunk.rows if isinstance(chunk.rows, slice) else chunk.rows.cpu().numpy()
+        degrees = torch.as_tensor(typed_degrees(chunk.run.graph, rows), device=total.device)
+        return torch.cat([own, total / degrees.clamp(min=1)[:, None]], 1)
 
 
 def _mean(x: Tensor, neighbors: kernels.Neighbors, rows: slice) -> Tensor:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from bench import relations
 from ocgnn_scale import OCGNN, Graph
@@ -39,3 +40,17 @@ def test_an_explanation_names_the_shared_device(tmp_path, capsys):
 def test_on_the_bank_forty_cases_beat_a_forest_on_aggregates_made_by_hand(shared_data):
     found = relations.bank(shared_data / "tables" / "bank", seed=0)
     assert found["ocgnn-scale"] > found["forest on aggregates"] > 0.3
+
+
+def test_where_an_entity_has_no_edges_of_its_own_its_peers_inform_the_score():
+    """Anomalies look ordinary, but the other users of their devices have a high first feature."""
+    rng, devices = np.random.default_rng(0), np.arange(1200) // 4
+    x, is_odd = rng.standard_normal((1200, 3)), (devices < 40) & (np.arange(1200) % 4 == 0)
+    x[(devices < 40) & ~is_odd, 0] += 2
+    graph = Graph.from_relations({"user": x}, {("user", "uses", "device"): [np.arange(1200), devices]})
+    detector = OCGNN(encoder="mlp", steps=5).fit(graph, anomalies=np.flatnonzero(is_odd)[:20])
+    tested = (devices >= 40) | ((devices >= 20) & is_odd)
+    assert roc_auc_score(is_odd[tested], detector.decision_scores_[tested]) > 0.9
+    found = [why.score for why in detector.explain(graph, [0, 700])]
+    np.testing.assert_allclose(found, detector.decision_scores_[[0, 700]], atol=1e-3)
+    np.testing.assert_allclose(detector.decision_function(graph, [0, 700]), found, atol=1e-3)
