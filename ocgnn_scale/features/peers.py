@@ -15,7 +15,7 @@ from ocgnn_scale.graph.relation import Relation
 
 def typed_degrees(graph: Graph, rows: Nodes | slice = slice(None)) -> NDArray[np.int64]:
     """The number of neighbours of some entities, in all relations."""
-    degrees = (relation.degrees_of(rows) for relation in graph.incoming(graph.node_type))
+    degrees = (relation.degrees_of(rows).astype(np.int64) for relation in graph.incoming(graph.node_type))
     return sum(degrees, np.zeros(len(graph.degrees[rows]), np.int64))
 
 

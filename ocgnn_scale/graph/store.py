@@ -176,7 +176,7 @@ def _opened(folder: Path) -> Iterator[int]:
 
 
 def _arrays(graph: Graph) -> dict[str, NDArray[Any]]:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for prefix, part in _by_prefix(graph.types.values()).items():
         arrays |= {prefix + name: getattr(part, name) for name in _ARRAYS}
         arrays |= {f"{prefix}split-{number}": nodes for number, nodes in enumerate(part.splits.values())}

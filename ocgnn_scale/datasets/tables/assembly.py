@@ -41,7 +41,8 @@ def assemble(
     for columns in tables.relations.values():
         survey.find_ends(columns)
 
-    types, joins, of_nodes = {}, dict.fromkeys(tables.relations, ""), []
+    types, joins = {}, dict.fromkeys(tables.relations, "")
+    of_nodes: list[str] = []  # notes, which follow those on the edges
     for number, (name, listed) in enumerate(tables.types.items()):
         places = [(key, side) for key in tables.relations for side in (0, 1) if key[2 * side] == name]
         found = survey.find_nodes([tables.relations[key].end(side) for key, side in places], listed, sides)
@@ -71,6 +72,9 @@ def assemble(
         survey.require_features(pairs, only_type)
     if saved and saved.is_typed:
         encodings = saved.relations
+        for key in (key for key in encodings if key not in rows and {*key[::2]} <= types.keys()):
+            notes.append(f"The graph lacks the relation {key}, which counts as having no edges.")
+            edges.append(RawRelation(key, [], edges[0].origin))
         rows = {key: rows.get(key) or EdgeRows.none(known.edge_fields) for key, known in encodings.items()}
 
     sizes = {name: len(nodes.fields["ids"]) for name, nodes in types.items()}

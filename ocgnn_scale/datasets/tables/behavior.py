@@ -6,6 +6,7 @@ depend on its own rows, on its partners' rows and on the date at which the expor
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ def describe(
     numbers = [at for at, field in enumerate(rows.fields) if field.kind == "number" and not field.part]
     degrees, sides, main_partners = _degrees(rows, counts), [], []
     for side, count in enumerate(counts):
-        found: Statistics = defaultdict(lambda count=count: _undefined(count))  # type: ignore[misc]
+        found: Statistics = defaultdict(partial(_undefined, count))
         main_partners.append(np.full(count, -1))
         for group in _groups(rows.ends[side], count):
             amounts = np.ones(len(group.rows))
@@ -168,7 +169,10 @@ def _busiest(
 
     peak, usual = most(np.ones(len(keys), np.int64)), np.add.reduceat(dated, firsts, dtype=np.int64) / PERIODS
     # The second is in standard deviations of a Poisson count, with a floor for nodes that have few rows.
-    named = {"most edges in a period": peak * 1.0, "burst of edges": (peak - usual) / np.sqrt(usual + 0.3)}
+    named: Statistics = {
+        "most edges in a period": peak.astype(np.float64),
+        "burst of edges": (peak - usual) / np.sqrt(usual + 0.3),
+    }
     if amount:
         shares, units = _shares(group, amounts)
         largest, typical = most(shares), _medians(group, amounts)

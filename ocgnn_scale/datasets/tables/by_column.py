@@ -22,7 +22,7 @@ def split(edges: Columns, nodes: Columns | None, saved: SavedEncodings | None) -
     ends = wanted.ends(links)
     relation = _splitter(edges, "relation")
     taken = {"source": ends[0], "target": ends[1], "weight": wanted.weight(links), "relation": relation}
-    types, of_ends, joins = [PLAIN[0]], [0, 0], ""
+    types, of_ends, joins = [PLAIN[0]], ["0", "0"], ""
     tables = Tables({PLAIN[0]: None}, {})
     if nodes:
         linked = identity.link(links.db, [identity.End(links, end, side) for side, end in enumerate(ends)])
@@ -36,7 +36,7 @@ def split(edges: Columns, nodes: Columns | None, saved: SavedEncodings | None) -
             rows = _rows(
                 nodes.table, f"nodes{number}", f"WHERE {kind.text} = $1" if kind else "", [name] * bool(kind)
             )
-            tables.types[name] = _part(nodes, rows, own, name, saved and saved.of_type(name))
+            tables.types[name] = _part(nodes, rows, own, name, saved.of_type(name) if saved else None)
         if kind:
             of_ends, joins = _types_of_ends(linked, nodes.table, node_id, kind, types)
         taken |= own
@@ -59,12 +59,15 @@ def split(edges: Columns, nodes: Columns | None, saved: SavedEncodings | None) -
     }
     check_counts(len(types), len(keys), links.label)
     of_edges = {role: taken[role] for role in ("source", "target", "weight", "relation")}
-    for number, (name, codes) in enumerate(keys.items()):
-        if not is_reversed_copy(name, keys):
+    for number, (found_key, codes) in enumerate(keys.items()):
+        if not is_reversed_copy(found_key, keys):
             chosen = "WHERE source_type = $1 AND relation = $2 AND target_type = $3"
             rows = _rows(replace(links, sql="sorted", row_sql="first_row"), f"edges{number}", chosen, codes)
-            title = f"{name[1]} from {name[0]} to {name[2]}" if len(types) > 1 else name[1]
-            tables.relations[name] = _part(edges, rows, of_edges, title, saved and saved.of_relation(name))
+            source, name, target = found_key
+            title = f"{name} from {source} to {target}" if len(types) > 1 else name
+            tables.relations[found_key] = _part(
+                edges, rows, of_edges, title, saved.of_relation(found_key) if saved else None
+            )
     links.db.execute(f"DROP TABLE sorted; DROP TABLE {links.sql}")
     tables.roles = {role: column.name for role, column in taken.items() if column}
     return tables
@@ -90,11 +93,11 @@ def _values(table: Table, column: Column | None, default: str) -> list[str]:
 
 def _types_of_ends(
     ends: Sequence[identity.End], nodes: Table, node_id: Column, kind: Column, types: list[str]
-) -> tuple[list[int] | list[str], str]:
+) -> tuple[list[str], str]:
     """SQL for the position among `types` of a row's source and of its target, and the joins that it needs."""
     named = [sides.side_of(end.column.name, types) for end in ends]
     if named[0] and named[1] and named[0] != named[1]:  # such as customer_id and merchant_id
-        return [types.index(named[0]), types.index(named[1])], ""
+        return [str(types.index(named[0])), str(types.index(named[1]))], ""
     found = identity.identify(ends, (nodes, node_id), sides.SHARED)
     assert found.node_id is not None
     nodes.db.execute(

@@ -82,7 +82,7 @@ class EdgeStatistics:
         `ends` has the last date of each column of dates, and `spans` its length in training. The `constant`
         columns give nothing.
         """
-        named = {}
+        named: dict[str, NDArray[np.float64]] = {}
         for field, tally in zip(self.fields, self.tallies, strict=True):
             with np.errstate(invalid="ignore"):  # 0 / 0 is the NaN of a node with no such edge
                 if field.kind == "number":

@@ -34,10 +34,10 @@ def read(path: Path, encoding: dict[str, Any] | None, text_encoding: str | None,
     with workspace(text_encoding) as space, progress.bar("Reading tables", None):
         tables = Tables({}, {})
         for number, (name, entry) in enumerate(schema.types.items()):
-            known = saved and saved.of_type(name)
+            known = saved.of_type(name) if saved else None
             tables.types[name] = _load(space, schema, entry, f"nodes{number}", known) if entry.files else None
         for number, (relation, entry) in enumerate(schema.relations.items()):
-            known = saved and saved.of_relation(relation)
+            known = saved.of_relation(relation) if saved else None
             tables.relations[relation] = _load(space, schema, entry, f"edges{number}", known)
         loaded = [*tables.types.values(), *tables.relations.values()]
         try:
@@ -85,7 +85,7 @@ def _load(space: Workspace, schema: Schema, entry: Entry, sql: str, saved: Encod
         table, time = replace(table, columns=renamed), replace(time, name="time")
     given = {role: column.name for role, column in named.items() if role != "ignore"}
     return Columns(
-        table, wanted_roles(given, saved, [*entry.ignored, *unused]), saved, time=time and time.name
+        table, wanted_roles(given, saved, [*entry.ignored, *unused]), saved, time=time.name if time else None
     )
 
 

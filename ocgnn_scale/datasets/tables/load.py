@@ -94,7 +94,7 @@ def read_tables(
         raise InputError(
             f"the column {both[0]!r} is named both as a feature and as one to ignore; choose one"
         )
-    whole = saved and saved.whole
+    whole = saved.whole if saved else None
     roles = wanted_roles(given or {}, whole, [*ignored, *filter(None, [label_elsewhere])], demanded)
     named = [role for role in by_column.ROLES if roles.given.get(role) or role in roles.remembered]
     if saved and saved.is_typed and not named:
@@ -109,7 +109,7 @@ def read_tables(
         links, nodes, notes = _load_both(space, edges, features, roles, saved)
         roles.check_named(ignored, "to ignore", [links, nodes] if nodes else [links])
         roles.check_named(demanded, "to make a feature of", [links, nodes] if nodes else [links])
-        pairs, listed = Columns(links, roles, whole), nodes and Columns(nodes, roles, whole)
+        pairs, listed = Columns(links, roles, whole), Columns(nodes, roles, whole) if nodes else None
         tables = Tables({PLAIN[0]: listed}, {PLAIN: pairs})
         if named and (saved is None or saved.is_typed):  # a model reads tables as it read its own
             _refuse_two_sides(pairs, named, two_sides)

@@ -101,7 +101,8 @@ def find_nodes(ends: Sequence[identity.End], listed: Columns | None, sides: str 
 
 def read_edge_columns(edges: Columns, version: int) -> list[str]:
     """Say how to read the columns that have no role. Returns notes."""
-    notes = _read_others(edges, edges.saved and edges.saved.edge_fields, limits.MAX_EDGE_CATEGORIES, version)
+    saved = edges.saved.edge_fields if edges.saved else None
+    notes = _read_others(edges, saved, limits.MAX_EDGE_CATEGORIES, version)
     if len(edges.readings) > limits.MAX_EDGE_COLUMNS:
         raise InputError(
             f"{edges.table.label}: its columns and vectors hold {len(edges.readings):,} values for each "
@@ -112,7 +113,7 @@ def read_edge_columns(edges: Columns, version: int) -> list[str]:
 
 def read_node_columns(nodes: Columns, node_id: Column, version: int) -> list[str]:
     """Likewise. Afterwards the table has one row for each node."""
-    table, saved = nodes.table, nodes.saved and nodes.saved.node_fields
+    table, saved = nodes.table, nodes.saved.node_fields if nodes.saved else None
     used = (
         nodes.wanted.others(table, list(nodes.taken.values()))[0]
         if saved is None

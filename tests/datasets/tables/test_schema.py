@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -247,3 +248,25 @@ def test_the_commands_train_on_a_schema_and_score_a_later_export(bank, tmp_path,
     ]:
         refused = run_here(capsys, "score", run, *flags)
         assert refused.status and message in refused.err
+
+
+def test_a_later_export_may_lack_a_relation_or_a_type(bank):
+    edges, nodes = flattened(bank)
+    edges = edges.assign(kind=edges.kind.mask(edges.amount < 0, "refunds"))
+    graph = load_tables(edges, nodes, relation_column="kind", type_column="what")
+    detector = OCGNN(steps=2).fit(graph)
+    later = load_tables(
+        edges[edges.kind == "pays"], nodes[nodes.what == "customer"], encoding=detector.encoding_
+    )
+    assert later.feature_names == graph.feature_names
+    assert any("lacks the relation ('customer', 'refunds'" in note for note in later.notes)
+    with pytest.warns(UserWarning, match="lacks the relation .'customer', 'uses'"):
+        assert np.isfinite(detector.decision_function(later)).sum() == 80
+
+
+def test_the_committed_encoding_of_a_schema_gives_the_features_that_it_gave():
+    folder = Path(__file__).parents[2] / "fixtures" / "schema-v2"
+    graph = load_dataset(folder / "bank.toml", encoding=json.loads((folder / "encoding.json").read_text()))
+    for name, x in np.load(folder / "features.npz").items():
+        np.testing.assert_allclose(graph.types[name].x, x, atol=1e-6)
+    assert list(graph.types) == ["customer", "device"]
