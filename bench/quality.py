@@ -70,7 +70,11 @@ def measure(run: Run, path: Path, cache: Path) -> list[dict[str, Any]]:
     if run.method in ("default", "paper"):
         detector = OCGNN(recipe=run.method, seed=run.seed, device="cpu")
         detector.fit(trial.seen, protocol=trial.protocol)
-        table = detector.score_table(graph)
+        if trial.seen is graph:  # which needs no second pass
+            table = detector.model_.calibrator.cut().columns(detector.decision_scores_)
+            table["score"] = detector.decision_scores_
+        else:
+            table = detector.score_table(graph)
         scores = {run.method: table["score"][trial.test]}
         if run.graph in FRAUD_GRAPHS and run.scenario in ("known normals", *LABELLED):
             scores |= ablations(detector, graph, trial.test)

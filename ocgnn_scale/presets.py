@@ -65,7 +65,7 @@ def default(spec: Specification) -> Model:
         learned_from, copies = WithPeers.name, 2
     detectors = [
         Hypersphere(spec.encoder(width), settings, spec.loss, source=source, cross_fit=graph.supervised),
-        LinearDiscriminant(learned_from),
+        LinearDiscriminant(source if copies == 1 else learned_from),
         *([Forest(learned_from, copies * width)] if graph.supervised else []),
         Mahalanobis(),
         Affinity(),
