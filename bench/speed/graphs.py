@@ -20,6 +20,11 @@ GRAPHS = {
     "hubs": ("hubs:200000,2000000,100", "hubs:3000,30000,100"),
     "narrow": ("synthetic:169343,1166243,10", "synthetic:4000,28000,10"),
     "wide": ("synthetic:100000,700000,1500", "synthetic:2000,14000,300"),
+    "typed check": ("synthetic:mag-small", "synthetic:mag-small"),
+    "mag": ("synthetic:mag", "synthetic:mag-small"),
+    "3 relations": ("relations:100000,1000000,32,3", "relations:2000,20000,32,3"),
+    "30 relations": ("relations:100000,1000000,32,30", "relations:2000,20000,32,30"),
+    "30 relations, ten times the edges": ("relations:100000,10000000,32,30", "relations:2000,200000,32,30"),
 }
 _HUBS = 16
 
@@ -31,6 +36,8 @@ def store(name: str, quick: bool) -> Path:
         DATA.mkdir(parents=True, exist_ok=True)
         if source.startswith("hubs:"):
             save_store(_hubs(*map(int, source.removeprefix("hubs:").split(","))), path)
+        elif source.startswith("relations:"):
+            save_store(_relations(*map(int, source.removeprefix("relations:").split(","))), path)
         else:
             prepare_dataset(source, path, data_dir=DATA)
     return path
@@ -47,3 +54,11 @@ def _hubs(nodes: int, edges: int, features: int) -> Graph:
     pairs = rng.integers(nodes, size=(2, edges))
     pairs[1, ::2] = rng.choice(nodes, _HUBS)[pairs[1, ::2] % _HUBS]
     return Graph.from_edges(pairs, rng.standard_normal((nodes, features), np.float32))
+
+
+def _relations(nodes: int, edges: int, features: int, count: int) -> Graph:
+    """One node type, whose edges are spread evenly over `count` relations."""
+    rng = np.random.default_rng(0)
+    parts = np.array_split(rng.integers(nodes, size=(2, edges)), count, axis=1)
+    relations = {("node", f"kind {place}", "node"): pairs for place, pairs in enumerate(parts)}
+    return Graph.from_relations({"node": rng.standard_normal((nodes, features), np.float32)}, relations)

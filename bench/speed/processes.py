@@ -55,6 +55,32 @@ def default(arena: Arena) -> Outcome:
     return _compare(_trainings("default", arena, {}), arena)
 
 
+def typed_default(arena: Arena) -> Outcome:
+    return _beside_the_last(["mag", "products"], arena)
+
+
+def relations(arena: Arena) -> Outcome:
+    """Thirty relations have ten times the weights of three."""
+    return _beside_the_last(["30 relations", "30 relations, ten times the edges", "3 relations"], arena)
+
+
+def _beside_the_last(graphs: list[str], arena: Arena) -> Outcome:
+    """The time and the peak memory of the default's `train` on each graph, against those on the last."""
+    train("typed check", arena, "--steps", 1)  # compiles what is not compiled yet
+    runs = [[train(graph, arena)[0] for graph in graphs] for _ in range(arena.repeats)]
+    turns = {graph: [run[place].seconds for run in runs] for place, graph in enumerate(graphs)}
+    peak = {graph: max(run[place].resident for run in runs) / _GIB for place, graph in enumerate(graphs)}
+    outcome, last = Outcome.of(turns), graphs[-1]
+    for graph in graphs:
+        outcome.figures.append(
+            Figure(f"and {rounded(peak[graph])} GiB with {graph}", outcome.seconds[graph], " s")
+        )
+        if graph != last:
+            outcome.figures.append(ratio(f"as long as with {last}", turns[graph], turns[last]))
+    outcome.details["peak_resident_gib"] = peak
+    return outcome
+
+
 def paper(arena: Arena) -> Outcome:
     """The peers get our normals and our number of steps."""
     path, metrics = store("products", arena.quick), {}

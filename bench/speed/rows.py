@@ -29,7 +29,8 @@ class Row(NamedTuple):
 
 def race(work: Work, names: tuple[str, ...], arena: Arena) -> Outcome:
     """Check the contenders, the first of which is ours, and time them."""
-    gap = arena.check(names, replace(work, graph=str(store("check", arena.quick))))
+    small = store("typed check" if work.kind == "typed step" else "check", arena.quick)
+    gap = arena.check(names, replace(work, graph=str(small)))
     turns = arena.race(names, replace(work, graph=str(store(work.graph, arena.quick))))
     outcome = Outcome.of(turns, [name for name in names if CONTENDERS[name].environment != "ours"])
     outcome.details["largest_difference"] = gap
@@ -102,6 +103,20 @@ ROWS = [
     ),
     *_at_size("arxiv"),
     *_at_size("products"),
+    _versus(
+        "step-mag",
+        "Paper step, GraphSAGE on four node types, mag size",
+        Work("typed step", "mag"),
+        (*BEST, "DGL, unfused sampler"),
+    ),
+    Row("whole-mag", "The default as a whole process, mag size", "mag", processes.typed_default, False),
+    Row(
+        "relations",
+        "The default on 100,000 nodes, with 30 relations against 3",
+        None,
+        processes.relations,
+        False,
+    ),
     *(_versus(f"shape-{name}", f"Paper step, {text}", work) for name, (text, work) in _SHAPES.items()),
     Row("pygod", "Fit and score beside PyGOD, arxiv size", "arxiv", processes.beside_pygod, False),
     Row("reading", "OGB's raw files to a graph, arxiv size", None, processes.reading),

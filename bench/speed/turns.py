@@ -63,6 +63,7 @@ CONTENDERS = {
     "plain PyG": Contender("pyg", "pyg_plain"),
     "PyGOD": Contender("pyg", "pygod_fit"),
     "DGL": Contender("dgl", "dgl_blocks"),
+    "DGL, unfused sampler": Contender("dgl", "dgl_blocks", "unfused"),
     "PyG, stock allocator": Contender("pyg", "pyg_trimmed", "torch-sparse", stock_allocator=True),
     "DGL, stock allocator": Contender("dgl", "dgl_blocks", stock_allocator=True),
 }

@@ -24,6 +24,7 @@ class Work:
     kind: str
     """step: sample, both passes and the update, under the paper recipe. sample: that part alone.
     default step: the same under the default recipe, with its exact first hop, its dropout and two batches.
+    typed step: the paper recipe's step on a graph with several node types and relations.
     score: every node's exact distance. fused: the distance of the first `batch` nodes' mean neighbour."""
     graph: str
     """A data set's name. A contender is given the path of its store."""

@@ -46,6 +46,12 @@ def test_a_peers_default_step_has_our_distances_and_gradients(store):
     assert gap("PyG, torch-sparse", work) < TOLERANCE
 
 
+@pytest.mark.parametrize("name", ["PyG, torch-sparse", "PyG, torch CSR"])
+def test_a_peers_step_on_a_typed_graph_has_our_distances_and_gradients(tmp_path, name):
+    prepare_dataset("synthetic:mag-small", tmp_path / "store", data_dir=tmp_path)
+    assert gap(name, Work("typed step", str(tmp_path / "store"), fanout=(-1, -1), batch=32)) < TOLERANCE
+
+
 def test_pygod_scores_as_we_do_given_our_weights(store):
     pytest.importorskip("pygod")
     assert gap("PyGOD", Work("score", store, fanout=(-1, -1), hidden=EMBEDDING)) < TOLERANCE

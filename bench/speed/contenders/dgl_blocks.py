@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bench.speed.contenders.blocks import block_task
 from bench.speed.contenders.peer import Csr
+from bench.speed.contenders.relations import Key, TypedCsr, typed_task
 from bench.speed.work import Task, Work
 
 
@@ -57,9 +58,26 @@ class Dgl:
         return "csc", (indptr[: rows + 1], indices[: indptr[rows]], indices[:0])
 
 
+class TypedDgl:
+    fused_update = False
+
+    def __init__(self, fused: bool, work: Work, graph: TypedCsr) -> None:
+        self.entity, self.hops = graph.entity, graph.hops(len(work.fanout))[::-1]
+        columns = {key: ("csc", (graph.indptr[key], rows, rows[:0])) for key, rows in graph.indices.items()}
+        self.graph = dgl.heterograph(columns, {name: len(x) for name, x in graph.x.items()})
+        self.sampler = dgl.dataloading.NeighborSampler(list(work.fanout[::-1]), fused=fused)
+
+    def sample(self, seeds: Tensor) -> tuple[dict[str, Tensor], list[dict[Key, DglBlock]]]:
+        nodes, _, blocks = self.sampler.sample_blocks(self.graph, {self.entity: seeds})
+        pairs = zip(blocks, self.hops, strict=True)
+        return nodes, [{key: DglBlock(block[key]) for key in keys} for block, keys in pairs]
+
+
 def library(form: str, work: Work, graph: Csr) -> Dgl:
     return Dgl(work, graph)
 
 
 def task(work: Work, form: str) -> Task:
+    if work.kind == "typed step":
+        return typed_task(work, partial(TypedDgl, form != "unfused"))
     return block_task(work, partial(library, form))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.speed.contenders.relations import initial_weights, read_typed_store
 from bench.speed.work import (
     BETA,
     CENTER,
@@ -57,6 +58,10 @@ def task(work: Work, form: str) -> Task:
     network, run = model.network, model.executor(graph, fitting=True)
     if is_default:  # the peers' features, in place of those that the recipe would prepare
         run.columns["x"] = torch.from_numpy(work.widened(centered(graph.x.copy())))
+    if work.kind == "typed step":  # likewise, for every type
+        tables = read_typed_store(work.graph).x
+        run.columns["x"] = tables[graph.node_type]
+        run.columns |= {other.name: tables[other.node_type] for other in network.encoder.other_types}
     data, run.split = network.inputs(run), model.split(run, roles)
     if work.kind == "fused":
         rows = data.neighbors.select(slice(work.batch))
@@ -67,8 +72,15 @@ def task(work: Work, form: str) -> Task:
         return _gathers(list(tables), data.neighbors)
 
     encoder, center = network.encoder, network.sphere.center.fill_(CENTER)
-    for weight, values in zip(encoder.parameters(), chain(*work.weights(data.x.shape[1])), strict=True):
-        weight.detach().copy_(torch.from_numpy(values))
+    if work.kind == "typed step":
+        initial = initial_weights(work, read_typed_store(work.graph))
+        stages = [level.relations | level.own for level in encoder.levels]
+        weights, values = [stages[layer][name].weight for layer, name in initial], list(initial.values())
+    else:
+        weights = list(encoder.parameters())
+        values = list(map(torch.from_numpy, chain(*work.weights(data.x.shape[1]))))
+    for weight, value in zip(weights, values, strict=True):
+        weight.detach().copy_(value.detach())
     score = torch.no_grad()(lambda: encoder.infer(data, center))
     if work.kind == "score":
         return Task(score, lambda: [score()])
@@ -88,7 +100,7 @@ def task(work: Work, form: str) -> Task:
     def outputs() -> list[Tensor]:
         distances = encoder.eval().distance(step.sampler(*checked), center)  # with no dropout
         encoder.train()
-        return [distances, *torch.autograd.grad(distances.mean(), list(encoder.parameters()))]
+        return [distances, *torch.autograd.grad(distances.mean(), weights)]
 
     return Task(sample, reached) if work.kind == "sample" else Task(lambda: step(next(numbers)), outputs)
 

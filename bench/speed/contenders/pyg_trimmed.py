@@ -14,6 +14,7 @@ from torch_sparse import SparseTensor
 
 from bench.speed.contenders.blocks import block_task
 from bench.speed.contenders.peer import Csr
+from bench.speed.contenders.relations import Key, TypedCsr, typed_task
 from bench.speed.work import Task, Work
 
 
@@ -99,9 +100,45 @@ class PygLib:
         return BagBlock(self.graph.indptr, self.graph.indices, len(self.graph.x))
 
 
+class TypedPygLib:
+    """pyg-lib's heterogeneous sampler. It draws a node's neighbours once, at the hop that first meets it."""
+
+    fused_update = True
+
+    def __init__(self, block: type[TorchSparseBlock], work: Work, graph: TypedCsr) -> None:
+        self.block, self.graph, self.hops = block, graph, graph.hops(len(work.fanout))
+        self.fanouts = {
+            key: [most * (key in keys) for most, keys in zip(work.fanout, self.hops, strict=True)]
+            for key in graph.indptr
+        }
+
+    def sample(self, seeds: Tensor) -> tuple[dict[str, Tensor], list[dict[Key, TorchSparseBlock]]]:
+        entity, indptr, indices, _ = self.graph
+        column, row, nodes, _, new_nodes, new_edges = pyg_lib.sampler.hetero_neighbor_sample(
+            indptr, indices, {entity: seeds}, self.fanouts, csc=True, return_edge_id=False
+        )
+        sizes = {name: list(accumulate(counts)) for name, counts in new_nodes.items()}
+        layers: list[dict[Key, TorchSparseBlock]] = [{} for _ in self.hops]
+        for key in self.hops[-1]:
+            sources, targets = sizes[key[0]], sizes[key[2]]
+            offsets = torch._convert_indices_from_coo_to_csr(row[key], targets[-2])
+            for hop, edges in enumerate(accumulate(new_edges[key])):
+                if key in self.hops[hop]:
+                    parts = (
+                        offsets[: targets[hop] + 1],
+                        column[key][:edges],
+                        sources[hop + 1],
+                        row[key][:edges],
+                    )
+                    layers[hop][key] = self.block(*parts)
+        return nodes, layers[::-1]
+
+
 def library(form: str, work: Work, graph: Csr) -> PygLib:
     return PygLib(work, FORMS[form], graph)
 
 
 def task(work: Work, form: str) -> Task:
+    if work.kind == "typed step":
+        return typed_task(work, partial(TypedPygLib, FORMS[form]))
     return block_task(work, partial(library, form))
