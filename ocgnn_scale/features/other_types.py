@@ -1,5 +1,9 @@
 """What a network reads of the node types that are not ranked, and its first hop along each relation."""
 
+from collections.abc import Mapping
+from functools import partial
+
+import torch
 from torch import Tensor, nn
 
 from ocgnn_scale import kernels
@@ -9,7 +13,7 @@ from ocgnn_scale.features.scaling import PRECISIONS, Concatenate, RobustScale, n
 from ocgnn_scale.features.structure import StructureScale
 from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.graph.signature import Signature
-from ocgnn_scale.kernels.neighbors import Reduce
+from ocgnn_scale.kernels.neighbors import Neighbors, Reduce
 from ocgnn_scale.settings import Settings
 
 
@@ -38,21 +42,50 @@ class OtherType(Operator):
         return run.for_type(self.node_type, self.steps)["x"]
 
 
-class RelationHop(Operator):
-    """The first hop along one relation: an aggregate of `source` for each node of the target type."""
+class RandomProjection(nn.Module):
+    """A fixed projection on `outputs` random orthogonal directions, which keeps a row's expected length."""
+
+    matrix: Tensor  # [inputs, outputs]
+
+    def __init__(self, inputs: int, outputs: int, generator: torch.Generator) -> None:
+        super().__init__()
+        directions = torch.linalg.qr(torch.randn(inputs, outputs, generator=generator)).Q
+        self.register_buffer("matrix", directions.contiguous() * (inputs / outputs) ** 0.5)
+
+
+class RelationHops(Operator):
+    """The first hops along some relations into one type, side by side, so that a step gathers one row a node.
+
+    `sources` names the column that each relation aggregates, and `entity` the one whose number type it takes.
+    """
 
     whole_graph, keep = True, False
 
-    def __init__(self, key: RelationKey, source: str, normalization: str | None, reduce: Reduce) -> None:
+    def __init__(
+        self,
+        sources: Mapping[RelationKey, str],
+        entity: str,
+        normalization: str | None,
+        reduce: Reduce,
+        projections: Mapping[RelationKey, RandomProjection],
+    ) -> None:
         super().__init__()
-        self.name, self.gathers = f"{reduce} of {source} along {key} ({normalization})", (source,)
-        self.key, self.normalization, self.reduce = key, normalization, reduce
+        self.keys, self.target = list(sources), next(iter(sources))[2]
+        self.name, self.gathers = f"first hops into {self.target}", (*sources.values(), entity)
+        self.normalization, self.reduce = normalization, reduce
+        self._projections = projections  # not registered: the layer that they belong to saves them
 
     def compute(self, run: Executor) -> Tensor:
-        x, neighbors = run[self.gathers[0]], run.relation(self.key, self.normalization)
+        *tables, entity = (run[name] for name in self.gathers)
+        relations = [run.relation(key, self.normalization) for key in self.keys]
+        compute = partial(self.at, tables, relations, entity.dtype)
+        shape = (relations[0].num_rows, compute(slice(0, 1)).shape[1])
+        return passes.map_rows(run.ranks, f"Computing {self.name}", shape, compute, entity.dtype, run.device)
 
-        def aggregate(rows: slice) -> Tensor:
-            return narrowed(kernels.aggregate(x, neighbors.select(rows), reduce=self.reduce), x.dtype)
-
-        shape = (neighbors.num_rows, x.shape[1])
-        return passes.map_rows(run.ranks, f"Aggregating {self.key[1]}", shape, aggregate, x.dtype, run.device)
+    def at(self, tables: list[Tensor], relations: list[Neighbors], dtype: torch.dtype, rows: slice) -> Tensor:
+        """Some rows of the column, from the source table and the adjacency of each of `keys`."""
+        parts = []
+        for key, x, neighbors in zip(self.keys, tables, relations, strict=True):
+            matrix = self._projections[key].matrix.to(x.device) if key in self._projections else None
+            parts.append(kernels.aggregate(x, neighbors.select(rows), matrix, reduce=self.reduce))
+        return narrowed(torch.cat(parts, 1), dtype)

@@ -1,5 +1,7 @@
 """The relational encoders, against PyG and against their own exact inference."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -80,8 +82,8 @@ def test_each_layer_computes_only_the_types_that_the_entity_needs():
     targets = [set(level.targets) for level in encoder.levels]
     assert targets == [{"user", "shop", "device", "city"}, {"user", "shop", "device"}, {"user"}]
     assert set(untrained(shops(), fanout=(3,))[1].tables) == {"user", "shop", "device"}
-    assert ("shop", "rev_buys", "user") in inputs.first_hops
-    assert ("shop", "rev_returns", "user") not in inputs.first_hops  # too sparse to be worth its memory
+    assert ("shop", "rev_buys", "user") in inputs.precomputed
+    assert ("shop", "rev_returns", "user") not in inputs.precomputed  # too sparse to be worth its memory
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_a_relation_is_normalised_by_its_own_degrees(kind, left, right):
     )
 
 
-def test_from_3_relations_to_30_work_and_memory_grow_no_faster_than_the_edges_and_the_weights():
+def test_with_ten_times_the_relations_and_edges_nothing_grows_more_than_tenfold():
     def sizes(relations):
         encoder, inputs = untrained(many_relations(relations, 4_000, 20_000 * relations), fanout=(10, 5))
         batch = inputs.sampler(encoder.fanout, precomputed=False)(torch.arange(8), KEY)
@@ -108,6 +110,16 @@ def test_from_3_relations_to_30_work_and_memory_grow_no_faster_than_the_edges_an
         held = sum(part.nbytes for part in inputs.parts() if isinstance(part, torch.Tensor))
         return np.array([weights, int(batch.sampled_edges), products, held])
 
-    weights, sampled_edges, products, held = sizes(30) / sizes(3)  # the edges grow tenfold
-    assert sampled_edges <= 10 and held <= weights
-    assert products <= weights * 4 / 3  # thirty relations share four fan-outs, where three take three
+    assert (sizes(30) <= 10 * sizes(3)).tolist() == [True] * 4
+
+
+@pytest.mark.parametrize("name", ["sage", "sage-max"])
+def test_many_relations_are_projected_alike_in_batches_in_first_hops_and_in_scoring(name):
+    encoder, inputs = untrained(many_relations(12, 50, 300, features=40), encoder=name, fanout=(-1, -1))
+    assert inputs.first_hops["n"].shape == (50, 12 * (512 // 12))
+    with torch.no_grad():
+        expected = encoder.infer(inputs)
+        assert torch.equal(encoder.infer(replace(inputs, first_hops={})), expected)
+        for precomputed in (False, True):
+            batch = inputs.sampler(encoder.fanout, precomputed=precomputed)(torch.arange(50), KEY)
+            torch.testing.assert_close(encoder(batch), expected)

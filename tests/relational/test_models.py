@@ -9,7 +9,7 @@ from ocgnn_scale import OCGNN, Graph, InputError
 from ocgnn_scale.features.peers import random_peers
 from ocgnn_scale.system import memory
 from tests.samples import quick, same_state, state
-from tests.typed_samples import shops
+from tests.typed_samples import many_relations, shops
 
 NORMALS, NO_EDGES = np.arange(10, 48), np.empty((2, 0), int)
 PRESETS = {
@@ -47,6 +47,14 @@ def test_scoring_some_nodes_reads_far_enough_along_a_chain_of_types(settings):
     graph = Graph.from_relations(nodes, {("a", "to", "b"): edges})
     detector = quick(**settings, steps=3).fit(graph)
     np.testing.assert_allclose(detector.decision_function(graph, [30]), detector.decision_scores_[30], 1e-4)
+
+
+def test_the_projections_of_many_relations_are_saved_with_the_model(tmp_path, monkeypatch):
+    graph = many_relations(12, 50, 300, features=40)
+    detector = quick(steps=3).fit(graph)
+    detector.save(tmp_path)
+    monkeypatch.setattr(torch, "randn", lambda *shape, generator: torch.rand(shape))  # another torch's draws
+    np.testing.assert_array_equal(OCGNN.load(tmp_path).decision_function(graph), detector.decision_scores_)
 
 
 def test_a_resumed_fit_is_bit_for_bit_the_unbroken_one(tmp_path):

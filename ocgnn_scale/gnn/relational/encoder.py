@@ -1,6 +1,6 @@
 """The network g on a typed graph. Each layer computes only the types that the entity's embedding needs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ocgnn_scale import kernels
 from ocgnn_scale.engine import Executor, passes
-from ocgnn_scale.features.other_types import OtherType, RelationHop
+from ocgnn_scale.features.other_types import OtherType, RelationHops
 from ocgnn_scale.gnn.encoder import BaseEncoder, Encoder
 from ocgnn_scale.gnn.inputs import Inputs
 from ocgnn_scale.gnn.relational.inputs import TypedInputs
@@ -29,8 +29,8 @@ from ocgnn_scale.kernels import Masks, Neighbors, Term
 from ocgnn_scale.settings import Settings
 
 _LEAST_DEGREE = 2
-"""The mean degree from which a relation's first hop is computed beforehand. So the memory for first hops
-follows the edges, and not the number of relations."""
+"""The mean degree from which a relation's first hop is computed beforehand, unless it is projected. So the
+memory for first hops follows the edges, and not the number of relations."""
 
 
 class RelationalEncoder(BaseEncoder):
@@ -62,24 +62,28 @@ class RelationalEncoder(BaseEncoder):
         widths = {self.entity: inputs} | {other.node_type: other.width for other in others}
         generator = torch.Generator().manual_seed(settings.seed)
         for stage, hop, targets in zip(plain.stages, self._fanouts[::-1], types[-2::-1], strict=True):
-            level = Level(stage, widths, list(hop), targets)
-            level.initialize(generator)
+            may_project = stage is plain.stages[0] and len(settings.fanout) > 1
+            level = Level(stage, widths, list(hop), targets, generator, may_project)
             self.add_module(f"level{len(self.levels)}", level)
             self.levels.append(level)
             widths = dict.fromkeys(targets, level.width)
 
     def precompute(self, source: str) -> tuple[str, ...]:
-        """Add and name an operator for each dense relation's first hop. `source` is the entity's column."""
+        """Add and name the operators for the first hops worth holding. `source` is the entity's column."""
         if self.first_reduce is None:
             return ()
         columns = {self.entity: source} | {other.node_type: other.name for other in self.other_types}
-        for key in filter(self._dense.__contains__, self.levels[0].keys):
-            self.first_hops.append(RelationHop(key, columns[key[0]], self.normalization, self.first_reduce))
+        first = self.levels[0]
+        for target in first.targets:
+            keys = [key for key in first.keys_into(target) if key in self._dense or key in first.projections]
+            if sources := {key: columns[key[0]] for key in keys}:
+                hops = RelationHops(sources, source, self.normalization, self.first_reduce, first.projections)
+                self.first_hops.append(hops)
         return tuple(hop.name for hop in self.first_hops)
 
     def inputs(self, run: Executor, x: Tensor) -> TypedInputs:
         """The graph as it reads it, with those first hops that are held. `x` is the entity's table."""
-        held = {hop.key: run.columns.get(hop.name) for hop in self.first_hops}
+        held = [hops for hops in self.first_hops if hops.name in run.columns]
         nobody = torch.zeros(0, dtype=torch.int32, device=x.device)
         return TypedInputs(
             x,
@@ -89,7 +93,8 @@ class RelationalEncoder(BaseEncoder):
             self.entity,
             {other.node_type: run[other.name] for other in self.other_types},
             {key: run.relation(key, self.normalization) for level in self.levels for key in level.keys},
-            {key: table for key, table in held.items() if table is not None},
+            frozenset(key for hops in held for key in hops.keys),
+            {hops.target: run[hops.name] for hops in held},
         )
 
     def forward(self, batch: Any) -> Tensor:
@@ -104,13 +109,14 @@ class RelationalEncoder(BaseEncoder):
 
     def infer(self, inputs: Inputs, center: Tensor | None = None) -> Tensor:
         assert isinstance(inputs, TypedInputs)
-        x, precomputed = inputs.tables, [hop.key for hop in self.first_hops]
+        x, precomputed = inputs.tables, {hops.target: hops for hops in self.first_hops}
         for level in self.levels:
             tables, around = level.tables(x), center if level is self.levels[-1] else None
             x = {
-                name: _all_rows(level, name, x, tables, precomputed, inputs, around) for name in level.targets
+                name: _all_rows(level, name, x, tables, precomputed.get(name), inputs, around)
+                for name in level.targets
             }
-            precomputed = []
+            precomputed = {}
         return x[self.entity]
 
     def typed_gradient(self, batch: TypedBatch, center: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
@@ -139,19 +145,22 @@ class RelationalEncoder(BaseEncoder):
 
     def _last_terms(self, batch: TypedBatch) -> list[Term]:
         """Run every level but the last, and return what that one adds up for the seeds."""
-        x, first_hop = batch.x, batch.first_hop
+        x = batch.x
         for index, level in enumerate(self.levels[:-1]):
-            tables, block = level.tables(x) | first_hop, batch.blocks[index]
-            terms = {name: level.terms(name, x, tables, block) for name in level.targets}
             x = {
                 name: kernels.aggregate_relations(
-                    parts, relu=level.relu, masks=self._masks(batch, index, name)
+                    terms, relu=level.relu, masks=self._masks(batch, index, name)
                 )
-                for name, parts in terms.items()
+                for name, terms in self._terms(batch, index, x).items()
             }
-            first_hop = {}
-        last = self.levels[-1]
-        return last.terms(self.entity, x, last.tables(x) | first_hop, batch.blocks[-1])
+        return self._terms(batch, len(self.levels) - 1, x)[self.entity]
+
+    def _terms(self, batch: TypedBatch, index: int, x: Mapping[str, Tensor]) -> dict[str, list[Term]]:
+        level, block = self.levels[index], batch.blocks[index]
+        tables, first_hops = level.tables(x), {}
+        for name, table in batch.first_hop.items() if index == 0 else ():
+            first_hops[name] = table, block.own[name]._replace(num_sources=len(table))
+        return {name: level.terms(name, x, tables, block, first_hops.get(name)) for name in level.targets}
 
     def _masks(self, batch: TypedBatch, index: int, target: str) -> Masks | None:
         """A level's dropout: on the aggregated features, and on its output where a layer ends."""
@@ -168,7 +177,7 @@ def _all_rows(
     target: str,
     x: Mapping[str, Tensor],
     tables: Mapping[RelationKey, Tensor],
-    precomputed: Collection[RelationKey],
+    hops: RelationHops | None,
     inputs: TypedInputs,
     center: Tensor | None,
 ) -> Tensor:
@@ -180,15 +189,17 @@ def _all_rows(
     def compute(rows: slice) -> list[Tensor]:
         nodes = torch.arange(rows.start, rows.stop, dtype=torch.int32, device=device)
         own = Neighbors.gathering(nodes, size)
-        read, relations = dict(tables), {}
-        for key in level.keys_into(target):
-            relations[key] = inputs.relations[key].select(rows)
-            if key in precomputed and key in inputs.first_hops:
-                read[key], relations[key] = inputs.first_hops[key], own
-            elif key in precomputed and read[key].dtype != torch.float32:  # round as a held first hop does
-                aggregate = kernels.aggregate(read[key], relations[key], reduce=level.reduce)
-                read[key], relations[key] = aggregate.to(read[key].dtype), in_place(nodes)
-        terms = level.terms(target, x, read, TypedBlock({target: nodes}, relations, {target: own}))
+        first_hops, covered = None, [] if hops is None else hops.keys
+        if hops is not None and target in inputs.first_hops:
+            first_hops = inputs.first_hops[target], own
+        elif hops is not None:  # the same values, so that a loaded model gives the scores of the fit
+            parts = [tables[key] for key in covered], [inputs.relations[key] for key in covered]
+            first_hops = hops.at(*parts, inputs.x.dtype, rows), in_place(nodes)
+        keys = (key for key in level.keys_into(target) if key not in covered)
+        relations = {key: inputs.relations[key].select(rows) for key in keys}
+        terms = level.terms(
+            target, x, tables, TypedBlock({target: nodes}, relations, {target: own}), first_hops
+        )
         if center is None:
             return [kernels.aggregate_relations(terms, relu=level.relu, out=out[rows])]
         return [kernels.aggregate_relations_distance(terms, center)]

@@ -19,7 +19,8 @@ class TypedInputs(Inputs):
     entity: str
     other_types: dict[str, Tensor]  # prepared features
     relations: dict[RelationKey, Neighbors]  # normalised for the encoder
-    first_hops: dict[RelationKey, Tensor]  # those that were computed beforehand
+    precomputed: frozenset[RelationKey]  # the relations that `first_hops` covers
+    first_hops: dict[str, Tensor]  # by target type, where they are held
 
     @property
     def tables(self) -> dict[str, Tensor]:
@@ -27,7 +28,9 @@ class TypedInputs(Inputs):
 
     def sampler(self, fanout: Sequence[int], *, precomputed: bool = True) -> RelationSampler:
         fanouts = relation_fanouts(self.relations, self.entity, fanout)
-        first_hops = self.first_hops if precomputed else None
+        if precomputed:
+            fanouts[-1] = {key: most for key, most in fanouts[-1].items() if key not in self.precomputed}
+        first_hops = self.first_hops if precomputed else {}
         return RelationSampler(self.relations, self.tables, self.entity, fanouts, first_hops)
 
     def parts(self) -> Iterator[object]:
@@ -41,5 +44,5 @@ class TypedInputs(Inputs):
             x=self.x.to(device),
             other_types={name: x.to(device) for name, x in self.other_types.items()},
             relations={key: rows.to(device) for key, rows in self.relations.items()},
-            first_hops={key: table.to(device) for key, table in self.first_hops.items()},
+            first_hops={name: table.to(device) for name, table in self.first_hops.items()},
         )

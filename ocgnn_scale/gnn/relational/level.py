@@ -6,11 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from ocgnn_scale import kernels
+from ocgnn_scale.features.other_types import RandomProjection
 from ocgnn_scale.gnn.sampling.blocks import in_place
 from ocgnn_scale.gnn.sampling.relations import TypedBlock
 from ocgnn_scale.gnn.stages import Attention, Convolution, Linear, Stage
 from ocgnn_scale.graph.relation import RelationKey
-from ocgnn_scale.kernels import Term
+from ocgnn_scale.kernels import Neighbors, Term
+
+WHOLE_AGGREGATES, SHARED_WIDTH = 8, 512
+"""Where more relations than that lead into a type, their aggregated features are projected on that many
+columns in all. The features grow with the relations too, so the first layer would grow as their square.
+A neighbour's own features still reach the next layer whole."""
 
 
 class Level(nn.Module):
@@ -18,24 +24,36 @@ class Level(nn.Module):
     `x @ W[type]`. It aggregates as the plain `stage` does, and attention has vectors for each relation."""
 
     def __init__(
-        self, stage: Stage, widths: Mapping[str, int], keys: Sequence[RelationKey], targets: Sequence[str]
+        self,
+        stage: Stage,
+        widths: Mapping[str, int],
+        keys: Sequence[RelationKey],
+        targets: Sequence[str],
+        generator: torch.Generator,
+        may_project: bool,
     ) -> None:
         """`widths` are those of its inputs, by type."""
         super().__init__()
         self.keys, self.targets, self.width, self.relu = list(keys), list(targets), stage.width, stage.relu
         self.reduce = stage.reduce if isinstance(stage, Convolution) else "mean"
-        self.relations = {key: Convolution(widths[key[0]], self.width) for key in keys}
+        self.relations, self.projections = {}, {}
+        for key in keys:
+            inputs, count = widths[key[0]], len(self.keys_into(key[2]))
+            if may_project and count > WHOLE_AGGREGATES and inputs > (share := SHARED_WIDTH // count):
+                self.projections[key], inputs = RandomProjection(inputs, share, generator), share
+            self.relations[key] = Convolution(inputs, self.width)
         self.own = {name: Linear(widths[name], self.width) for name in targets}
         self.attentions = {}
         if isinstance(stage, Attention):
             self.attentions = {key: Attention(self.width, len(stage.source)) for key in keys}
-        self.parts = nn.ModuleList(self.stages)
+        self.parts = nn.ModuleList([*self.stages, *self.projections.values()])
+        self._initialize(generator)
 
     @property
     def stages(self) -> list[Stage]:
         return [*self.relations.values(), *self.own.values(), *self.attentions.values()]
 
-    def initialize(self, generator: torch.Generator) -> None:
+    def _initialize(self, generator: torch.Generator) -> None:
         """As in `torch.nn.Linear`. A type's relations share the variance that one relation would have."""
         for weight in self.parameters():
             bound = len(weight) ** -0.5
@@ -58,16 +76,30 @@ class Level(nn.Module):
         return {key: both.get((key[0], key[2]), x[key[0]]) for key in self.keys}
 
     def terms(
-        self, target: str, x: Mapping[str, Tensor], tables: Mapping[RelationKey, Tensor], block: TypedBlock
+        self,
+        target: str,
+        x: Mapping[str, Tensor],
+        tables: Mapping[RelationKey, Tensor],
+        block: TypedBlock,
+        first_hops: tuple[Tensor, Neighbors] | None = None,
     ) -> list[Term]:
-        """The terms of z at the block's nodes of one type."""
-        terms = []
-        for key in self.keys_into(target):
+        """The terms of z at the block's nodes of one type.
+
+        `first_hops` are the aggregates, side by side, of the relations that the block lacks, and their rows.
+        """
+        terms, keys = [], self.keys_into(target)
+        if first_hops is not None:
+            weights = [self.relations[key].weight for key in keys if key not in block.relations]
+            terms.append(Term(*first_hops, torch.cat(weights)))
+        for key in filter(block.relations.__contains__, keys):
             table, rows = tables[key], block.relations[key]
             if key in self.attentions:
                 own = torch.where(rows.own < 0, -1, rows.own + (len(table) - len(x[target])))
                 rows, vectors = rows._replace(own=own, num_sources=len(table)), self.attentions[key]
                 table = kernels.attend(table, rows, vectors.source, vectors.target)
                 rows = in_place(own)
+            elif key in self.projections:
+                table = kernels.aggregate(table, rows, self.projections[key].matrix, reduce=self.reduce)
+                rows = in_place(rows.own)
             terms.append(Term(table, rows, self.relations[key].weight, self.reduce))
         return [*terms, Term(x[target], block.own[target], self.own[target].weight)]

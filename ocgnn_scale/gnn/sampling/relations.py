@@ -54,9 +54,7 @@ class TypedBatch(NamedTuple):
     blocks: list[TypedBlock]
     key: Tensor  # int64 [1], for dropout
     sampled_edges: Tensor  # int64 scalar
-    first_hop: dict[
-        RelationKey, Tensor
-    ]  # aggregates computed beforehand, which the first block reads in place of x
+    first_hop: dict[str, Tensor]  # like x: aggregates of the relations that the first block then lacks
     y: Tensor | None = None  # the labels of the seeds' type, where it has any
 
     @property
@@ -126,18 +124,11 @@ class RelationSampler:
         x: Mapping[str, Tensor],
         entity: str,
         fanouts: Sequence[Mapping[RelationKey, int]],
-        first_hop: Mapping[RelationKey, Tensor] | None = None,
+        first_hop: Mapping[str, Tensor] | None = None,
     ) -> None:
         self.relations, self.x, self.entity, self.fanouts = relations, dict(x), entity, fanouts
         self.first_hop, self.device = dict(first_hop or {}), x[entity].device
-        self.fanout = tuple(
-            min(
-                (k for key, k in hop.items() if hop is not fanouts[-1] or key not in self.first_hop),
-                default=0,
-            )
-            for hop in fanouts
-        )
-        """The least of each hop's fan-outs, so -1 where any relation is taken whole."""
+        self.fanout = tuple(min(hop.values(), default=0) for hop in fanouts)  # -1 if any is taken whole
         self._places = {key: place for place, key in enumerate(relations)}
         self._slots = {
             name: table.new_full((len(table),), -1, dtype=torch.int32) for name, table in x.items()
@@ -148,35 +139,26 @@ class RelationSampler:
         blocks, frontier = [], {self.entity: seeds.int()}
         counts = [seeds.new_zeros(1, dtype=torch.int32)]
         for hop, fanouts in enumerate(self.fanouts):
-            outermost = hop == len(self.fanouts) - 1
             own = {name: Neighbors.gathering(nodes, len(self.x[name])) for name, nodes in frontier.items()}
-            block = TypedBlock(frontier, {}, own)
+            block, sampled_hops = TypedBlock(frontier, {}, own), sum(map(bool, self.fanouts[:hop]))
             for relation, fanout in fanouts.items():
-                rows, target = self.relations[relation], relation[2]
-                if outermost and relation in self.first_hop:
-                    block.relations[relation] = own[target]
-                elif target in frontier:
-                    stream = random_stream(sum(map(bool, self.fanouts[:hop])), self._places[relation])
-                    sampled = kernels.sample_neighbors(rows, frontier[target], fanout, key, stream)
+                if (nodes := frontier.get(relation[2])) is not None:
+                    stream = random_stream(sampled_hops, self._places[relation])
+                    sampled = kernels.sample_neighbors(self.relations[relation], nodes, fanout, key, stream)
                     block.relations[relation] = sampled
                     counts.append(sampled.count)
-            if not outermost:
+            if hop < len(self.fanouts) - 1:
                 frontier, block = renumber(block, self._slots)
             blocks.append(block)
         return TypedBatch(self.x, blocks[::-1], key, torch.cat(counts).sum(), self.first_hop)
 
     def standalone(self, batch: TypedBatch, rows: Callable[[Tensor, Tensor], Tensor]) -> TypedBatch:
         """The batch with tables of only the rows that it reads. `rows(table, positions)` copies those."""
-        first = batch.blocks[0]
-        sampled = {key: found for key, found in first.relations.items() if key not in batch.first_hop}
-        sources, block = renumber(first._replace(relations=sampled), self._slots)
-        sources = {name: nodes.clamp(min=0) for name, nodes in sources.items()}  # nothing points at padding
-        first_hop = {}
-        for key, table in batch.first_hop.items():
-            nodes = first.nodes[key[2]]
-            first_hop[key] = rows(table, nodes.clamp(min=0))
-            block.relations[key] = block.own[key[2]]._replace(num_sources=len(nodes))
-        x = {name: rows(batch.x[name], nodes) for name, nodes in sources.items()}
+        sources, block = renumber(batch.blocks[0], self._slots)
+        x, first_hop = (  # nothing points at a padding row, so any will do
+            {name: rows(tables[name], nodes[name].clamp(min=0)) for name in nodes if name in tables}
+            for tables, nodes in ((batch.x, sources), (batch.first_hop, block.nodes))
+        )
         return batch._replace(x=x, blocks=[block, *batch.blocks[1:]], first_hop=first_hop)
 
 
