@@ -1,6 +1,6 @@
 """The rows of one relation as arrays. Statistics are taken from these, and never from the table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,8 +55,6 @@ class EdgeRows:
     def __len__(self) -> int:
         return int(self.ends.shape[1])
 
-    def edges(self, both_ways: bool = False) -> Iterator[EdgeChunk]:
+    def edges(self, both_ways: bool = False) -> list[EdgeChunk]:
         sources, targets = self.ends
-        yield sources, targets, self.weights
-        if both_ways:
-            yield targets, sources, self.weights
+        return [(sources, targets, self.weights), (targets, sources, self.weights)][: 1 + both_ways]
