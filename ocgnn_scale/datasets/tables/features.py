@@ -23,6 +23,7 @@ from ocgnn_scale.datasets.tables.table import Table
 from ocgnn_scale.graph.relation import RelationKey, side_name
 
 _NAMED_CATEGORIES = 20  # new ones, of each column
+_PLAIN_BEHAVIOR_ROWS = 2_000_000  # the sorts of behavior.py double the time that a plain table takes to load
 _OF_MAIN_PARTNER = ("number of edges", "total {}", "largest {}", "burst of edges")
 
 
@@ -65,7 +66,8 @@ def describe_relations(
         if fit and encoding.format > 1:
             spans = {column: max(end - start, 1.0) for column, (start, end) in periods.items()}
             closed = [column for column, nodes in others[0].items() if not nodes.any()]
-            encoding = replace(encoding, spans=spans, closed=closed, behavior=is_typed)
+            is_worth_it = is_typed or (bool(periods) and len(rows[name]) <= _PLAIN_BEHAVIOR_ROWS)
+            encoding = replace(encoding, spans=spans, closed=closed, behavior=is_worth_it)
         ends = {column: end for column, (_, end) in periods.items()}
         relations.append(Described(name, encoding, statistics, ends, others))
     # The export has one end, however long ago a rare relation had its last row.
