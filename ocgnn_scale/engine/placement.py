@@ -26,8 +26,8 @@ def place_passes(graph: Graph, settings: Settings, ranks: Ranks) -> tuple[torch.
     if device == CPU:
         return CPU, settings.backend
     size = sum(_node_bytes(nodes, settings) for nodes in graph.types.values())
-    size += sum(map(_edge_bytes, (graph, *graph.relations)))
-    for relation in graph.relations:  # its first hop is held only if it has two edges a row
+    size += _edge_bytes(graph) + sum(map(_edge_bytes, graph.relations))
+    for relation in graph.relations:  # the first hops of sparse relations are not held, or are narrow
         rows = min(len(relation.indptr) - 1, len(relation.indices) // 2)
         size += 4 * rows * graph.types[relation.source].num_features
     if fits(size, device, ranks):

@@ -1,5 +1,7 @@
 """Every preset on a typed graph."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from ocgnn_scale import OCGNN, Graph, InputError
 from ocgnn_scale.features.peers import random_peers
 from ocgnn_scale.system import memory
+from tests.commands import run_here
 from tests.samples import quick, same_state, state
 from tests.typed_samples import many_relations, shops
 
@@ -95,6 +98,14 @@ def test_an_entity_without_any_relation_is_scored_by_its_features():
     x[7] += 30
     graph = Graph.from_relations({"alone": x}, {("a", "to", "b"): [[0, 1, 2], [1, 0, 2]]}, entity="alone")
     assert quick(recipe="default").fit(graph).decision_scores_.argmax() == 7
+
+
+def test_bench_times_a_typed_graph_whose_entity_has_no_edges_of_its_own(capsys):
+    arguments = (
+        "bench --dataset synthetic:mag-small --entity author --recipe paper --steps 2 --seconds 0.01 --json"
+    )
+    done = run_here(capsys, *arguments.split())
+    assert done.status == 0 and json.loads(done.out)["sampled_edges_per_second"] > 0
 
 
 def test_a_module_of_ones_own_is_refused():

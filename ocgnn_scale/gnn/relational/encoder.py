@@ -55,11 +55,12 @@ class RelationalEncoder(BaseEncoder):
         self._fanouts, types = relation_fanouts(keys, self.entity, self.fanout), [[self.entity]]
         for hop in self._fanouts:
             types.append(list(dict.fromkeys([*types[-1], *(source for source, _, _ in hop)])))
-        others = [OtherType(signature, name, settings) for name in types[-1][1:]]
-        self.other_types, self.first_hops = nn.ModuleList(others), nn.ModuleList()
+        self.other_types = [OtherType(signature, name, settings) for name in types[-1][1:]]
+        self.first_hops: list[RelationHops] = []
+        self.operators = nn.ModuleList(self.other_types)
 
         self.levels: list[Level] = []
-        widths = {self.entity: inputs} | {other.node_type: other.width for other in others}
+        widths = {self.entity: inputs} | {other.node_type: other.width for other in self.other_types}
         generator = torch.Generator().manual_seed(settings.seed)
         for stage, hop, targets in zip(plain.stages, self._fanouts[::-1], types[-2::-1], strict=True):
             may_project = stage is plain.stages[0] and len(settings.fanout) > 1
@@ -79,15 +80,15 @@ class RelationalEncoder(BaseEncoder):
             if sources := {key: columns[key[0]] for key in keys}:
                 hops = RelationHops(sources, source, self.normalization, self.first_reduce, first.projections)
                 self.first_hops.append(hops)
-        return tuple(hop.name for hop in self.first_hops)
+                self.operators.append(hops)
+        return tuple(hops.name for hops in self.first_hops)
 
     def inputs(self, run: Executor, x: Tensor) -> TypedInputs:
         """The graph as it reads it, with those first hops that are held. `x` is the entity's table."""
         held = [hops for hops in self.first_hops if hops.name in run.columns]
-        nobody = torch.zeros(0, dtype=torch.int32, device=x.device)
         return TypedInputs(
             x,
-            Neighbors.gathering(nobody, len(x)),
+            run.adjacency(None),
             None,
             run.ranks,
             self.entity,

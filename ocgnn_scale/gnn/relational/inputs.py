@@ -14,7 +14,7 @@ from ocgnn_scale.kernels import Neighbors
 
 @dataclass(frozen=True)
 class TypedInputs(Inputs):
-    """`x` is the entity's, and `neighbors` has no entries: the edges are in `relations`."""
+    """`x` and `neighbors` are the entity's. The encoder reads `relations`, and not those merged edges."""
 
     entity: str
     other_types: dict[str, Tensor]  # prepared features

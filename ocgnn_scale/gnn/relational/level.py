@@ -89,7 +89,7 @@ class Level(nn.Module):
         """
         terms, keys = [], self.keys_into(target)
         if first_hops is not None:
-            weights = [self.relations[key].weight for key in keys if key not in block.relations]
+            weights: list[Tensor] = [self.relations[key].weight for key in keys if key not in block.relations]
             terms.append(Term(*first_hops, torch.cat(weights)))
         for key in filter(block.relations.__contains__, keys):
             table, rows = tables[key], block.relations[key]
