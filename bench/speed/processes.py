@@ -60,14 +60,15 @@ def typed_default(arena: Arena) -> Outcome:
 
 
 def relations(arena: Arena) -> Outcome:
-    """Thirty relations have ten times the weights of three."""
-    return _beside_the_last(["30 relations", "30 relations, ten times the edges", "3 relations"], arena)
+    graphs = ["30 relations", "30 relations, ten times the edges", "3 relations"]
+    return _beside_the_last(graphs, arena, "--steps", 2 if arena.quick else 200)
 
 
-def _beside_the_last(graphs: list[str], arena: Arena) -> Outcome:
+def _beside_the_last(graphs: list[str], arena: Arena, *flags: object) -> Outcome:
     """The time and the peak memory of the default's `train` on each graph, against those on the last."""
-    train("typed check", arena, "--steps", 1)  # compiles what is not compiled yet
-    runs = [[train(graph, arena)[0] for graph in graphs] for _ in range(arena.repeats)]
+    for precision in ("fp32", "fp16"):  # compiles what is not compiled yet
+        train("typed check", arena, "--steps", 1, "--precision", precision)
+    runs = [[train(graph, arena, *flags)[0] for graph in graphs] for _ in range(arena.repeats)]
     turns = {graph: [run[place].seconds for run in runs] for place, graph in enumerate(graphs)}
     peak = {graph: max(run[place].resident for run in runs) / _GIB for place, graph in enumerate(graphs)}
     outcome, last = Outcome.of(turns), graphs[-1]

@@ -112,7 +112,7 @@ ROWS = [
     Row("whole-mag", "The default as a whole process, mag size", "mag", processes.typed_default, False),
     Row(
         "relations",
-        "The default on 100,000 nodes, with 30 relations against 3",
+        "200 default steps as a whole process, 100,000 nodes, 30 relations against 3",
         None,
         processes.relations,
         False,
