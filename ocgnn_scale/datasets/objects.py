@@ -13,7 +13,6 @@ from ocgnn_scale.graph.arrays import from_arrays, from_typed_arrays
 from ocgnn_scale.graph.build import RawGraph
 from ocgnn_scale.graph.graph import build_graph
 from ocgnn_scale.graph.nodes import as_numpy
-from ocgnn_scale.graph.relation import is_reversed_copy
 
 _PYG_FIELDS = (
     "edge_index",
@@ -63,7 +62,6 @@ def as_graph(
 
 
 def _hetero_data(data: Any) -> RawGraph:
-    """The reversed copies that PyG's `ToUndirected` adds are left out: both directions are held anyway."""
     origin = "the HeteroData"
     nodes = {
         name: node_arguments(_pyg_arrays(store), f"{origin}, type {name!r}")
@@ -72,8 +70,6 @@ def _hetero_data(data: Any) -> RawGraph:
     }
     edges = {}
     for key, store in data.edge_items():
-        if is_reversed_copy(key, data.edge_types):
-            continue
         arrays = _pyg_arrays(store, square=False)
         if "edge_index" not in arrays:
             raise InputError(f"{origin}: the relation {key} has no edge_index; give it one of shape [2, E]")

@@ -12,7 +12,7 @@ from ocgnn_scale.graph.build import RawGraph, RawRelation, check_width, row_slic
 from ocgnn_scale.graph.csr import EdgeChunk
 from ocgnn_scale.graph.invariants import check_counts
 from ocgnn_scale.graph.nodes import as_ids, as_numpy, locate
-from ocgnn_scale.graph.relation import RelationKey
+from ocgnn_scale.graph.relation import RelationKey, without_reversed_copies
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.limits import MAX_UNSEEN_NODES
 
@@ -110,6 +110,8 @@ def from_typed_arrays(origin: str, nodes: Mapping[str, Any], edges: Mapping[Rela
         is_pair = isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]) == 2
         edge_index, weights = value if is_pair else (value, None)
         given[key] = EdgeArrays(edge_index, weights, f"{origin}, relation {key}")
+    kept = without_reversed_copies({key: one.count for key, one in given.items()}, origin)
+    given = {key: given[key] for key in kept}
     names = list(dict.fromkeys([*nodes, *(name for key in given for name in key[::2])]))
     check_counts(len(names), len(given), origin)
 

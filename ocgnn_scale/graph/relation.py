@@ -1,6 +1,6 @@
 """One kind of edge, in one direction."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.csr import EdgeChunk
 from ocgnn_scale.graph.invariants import check_offsets
 from ocgnn_scale.graph.rows import entries, row_sums
@@ -29,6 +30,18 @@ def is_reversed_copy(key: RelationKey, keys: Collection[RelationKey]) -> bool:
     """Whether `key` is named as the other direction of one of `keys`, as PyG's `ToUndirected` names those."""
     source, name, target = key
     return name.startswith(REVERSE_PREFIX) and (target, name.removeprefix(REVERSE_PREFIX), source) in keys
+
+
+def without_reversed_copies(sizes: Mapping[RelationKey, int], origin: str) -> list[RelationKey]:
+    """The relations to read, from their numbers of edges. Both directions of each are held anyway."""
+    for (source, name, target), size in sizes.items():
+        forward = (target, name.removeprefix(REVERSE_PREFIX), source)
+        if is_reversed_copy((source, name, target), sizes) and size != sizes[forward]:
+            raise InputError(
+                f"{origin}: the relation {name!r} is named as the reverse of {forward[1]!r}, but has "
+                f"{size:,} edges and not {sizes[forward]:,}; rename it, or remove it"
+            )
+    return [key for key in sizes if not is_reversed_copy(key, sizes)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -100,6 +100,12 @@ def test_a_relation_that_leaves_its_types_is_refused():
             replace(graph, relations=(replace(first, **change), *rest))
 
 
+def test_a_relation_that_is_only_named_as_a_reversed_copy_is_refused():
+    nodes, edges = arrays()
+    with pytest.raises(InputError, match="'rev_uses' is named as the reverse of 'uses', but has 1 edges"):
+        Graph.from_relations(nodes, edges | {("device", "rev_uses", "customer"): [[0], [1]]})
+
+
 def test_too_many_types_or_relations_are_refused():
     with pytest.raises(InputError, match=f"node types, and the limit is {MAX_TYPES}"):
         Graph.from_relations({str(number): 2 for number in range(MAX_TYPES + 1)}, {})

@@ -11,7 +11,7 @@ from ocgnn_scale.graph.arrays import EdgeArrays
 from ocgnn_scale.graph.build import RawGraph, RawRelation
 from ocgnn_scale.graph.csr import EdgeChunk, checked_nodes
 from ocgnn_scale.graph.nodes import as_ids, as_numpy
-from ocgnn_scale.graph.relation import RelationKey, is_reversed_copy
+from ocgnn_scale.graph.relation import RelationKey, without_reversed_copies
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.limits import MAX_RELATIONS, MAX_TYPES
 
@@ -135,5 +135,8 @@ def _split_edges(edges: EdgeArrays, kinds: _Kinds, types: _Kinds) -> list[RawRel
             at = slice(done, done := done + int(counts[code]))
             piece = (ends[0, at], ends[1, at], None if weights is None else sorted_weights[at])
             pieces.setdefault((types.names[first], kinds.names[kind], types.names[last]), []).append(piece)
-    kept = {key: chunks for key, chunks in pieces.items() if not is_reversed_copy(key, pieces)}
-    return [RawRelation(key, chunks, f"{origin}, relation {key}") for key, chunks in kept.items()]
+    sizes = {key: sum(len(chunk[0]) for chunk in chunks) for key, chunks in pieces.items()}
+    return [
+        RawRelation(key, pieces[key], f"{origin}, relation {key}")
+        for key in without_reversed_copies(sizes, origin)
+    ]

@@ -60,14 +60,18 @@ def split(edges: Columns, nodes: Columns | None, saved: SavedEncodings | None) -
     check_counts(len(types), len(keys), links.label)
     of_edges = {role: taken[role] for role in ("source", "target", "weight", "relation")}
     for number, (found_key, codes) in enumerate(keys.items()):
-        if not is_reversed_copy(found_key, keys):
-            chosen = "WHERE source_type = $1 AND relation = $2 AND target_type = $3"
-            rows = _rows(replace(links, sql="sorted", row_sql="first_row"), f"edges{number}", chosen, codes)
-            source, name, target = found_key
-            title = f"{name} from {source} to {target}" if len(types) > 1 else name
-            tables.relations[found_key] = _part(
-                edges, rows, of_edges, title, saved.of_relation(found_key) if saved else None
+        if is_reversed_copy(found_key, keys):
+            raise InputError(
+                f"{links.label}: the relation {shown(found_key[1])} is named as the reverse of another; "
+                "remove its rows if they are copies, as both directions are held anyway, or else rename it"
             )
+        chosen = "WHERE source_type = $1 AND relation = $2 AND target_type = $3"
+        rows = _rows(replace(links, sql="sorted", row_sql="first_row"), f"edges{number}", chosen, codes)
+        source, name, target = found_key
+        title = f"{name} from {source} to {target}" if len(types) > 1 else name
+        tables.relations[found_key] = _part(
+            edges, rows, of_edges, title, saved.of_relation(found_key) if saved else None
+        )
     links.db.execute(f"DROP TABLE sorted; DROP TABLE {links.sql}")
     tables.roles = {role: column.name for role, column in taken.items() if column}
     return tables

@@ -161,6 +161,11 @@ def test_types_and_relations_from_columns_say_what_is_wrong(bank):
             nodes,
             "row 901, .* where a relation belongs",
         ),
+        (
+            edges.assign(kind=edges.kind.mask(edges.amount < 0, "rev_pays")),
+            nodes,
+            "'rev_pays' is named as the rev",
+        ),
         (edges.assign(kind=np.arange(len(edges))), nodes, "1,020 relations, and the limit is 64"),
         (edges.assign(weight=np.where(edges.kind == "uses", -1, 1)), nodes, "data row 901, column 'weight'"),
     ]:
