@@ -190,7 +190,7 @@ class Executor:
                 visit(other, True)
             for other in operator.reads:
                 visit(other, False)
-            if whole or operator.keep:
+            if whole or operator.keep or not _by_rows(operator):
                 found[name] = operator
 
         for name in names:
@@ -267,6 +267,8 @@ class Executor:
         """The columns that it needs whole, directly or through columns that are computed on the way."""
         found = {*operator.gathers, *(operator.fits_on if self.fitting else ())}
         for name in operator.reads:
+            if name in self.operators and not _by_rows(self.operators[name]):
+                found.add(name)
             if name in self.operators and name not in self.columns:
                 found |= self._inputs(self.operators[name])
         return found

@@ -41,6 +41,13 @@ def test_a_column_is_computed_once_and_a_temporary_one_is_freed_after_its_last_r
     assert shared.rows == first.rows == last.rows == 60
 
 
+def test_a_temporary_column_that_needs_its_own_passes_is_held_for_its_reader():
+    operators = [Counted("spread", ("degree",), hops=1, keep=False), Counted("reader", ("spread",))]
+    run = Executor(GRAPH, operators, Settings(device="cpu"))
+    np.testing.assert_allclose(run["reader"], mean(GRAPH.degrees), rtol=1e-5)
+    assert "spread" not in run.columns
+
+
 def test_a_few_rows_of_a_column_need_no_pass():
     column = Counted("column", ("degree", "degree"))
     run = Executor(GRAPH, [column], Settings(device="cpu"))
