@@ -6,6 +6,7 @@ from torch import Tensor
 from ocgnn_scale.detectors.detector import Detector, Drivers
 from ocgnn_scale.detectors.mahalanobis import left_out
 from ocgnn_scale.engine import Chunk, Executor, Nodes, Split
+from ocgnn_scale.engine.split import SAMPLE
 
 _LARGEST_PRIOR = 4.0
 
@@ -32,6 +33,8 @@ class Novelty(Detector):
 
     def held_out_values(self, run: Executor, nodes: Nodes) -> Tensor:
         """With each fitted node's distance as it would be if that node were left out."""
+        if len(run.split.normal_sample) == SAMPLE:  # among so many, one changes too little to repay a pass
+            return super().held_out_values(run, nodes)
         gaussian, fitted_on = run["gaussian"], run.at(run.split.normal_sample)
         distance, *others = fitted_on["gaussian"].T
         rarity = _rarity(*gaussian.T)

@@ -20,15 +20,6 @@ LIKENESS = STRUCTURE.index("likeness to its neighbours")
 _VISITED = 8  # neighbours, from which the shared neighbours are estimated
 
 
-class LogDegree(Operator):
-    """log(1 + degree)."""
-
-    name, reads, keep = "log_degree", ("degree",), False
-
-    def forward(self, chunk: Chunk) -> Tensor:
-        return chunk["degree"].log1p()
-
-
 class Norm(Operator):
     """The length of a node's features."""
 
@@ -40,16 +31,18 @@ class Norm(Operator):
 
 
 class Direction(Operator):
-    """A node's features as a unit vector, so that a product of two is their cosine."""
+    """A node's features as a unit vector, so that a product of two is their cosine. A last column holds
+    log(1 + degree), which then needs no gather of its own."""
 
-    name, reads, keep = "direction", ("reduced", "norm"), False
+    name, reads, keep = "direction", ("reduced", "norm", "degree"), False
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype = dtype
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return chunk["reduced"] * (chunk["norm"][:, None] + 1e-6).reciprocal()
+        unit = chunk["reduced"] * (chunk["norm"][:, None] + 1e-6).reciprocal()
+        return torch.column_stack([unit, chunk["degree"].log1p()])
 
 
 class NotHub(Operator):
@@ -66,24 +59,24 @@ class Structure(Operator):
     from a sample of each node's neighbours."""
 
     name, keep = "unscaled_structure", False
-    reads, gathers = ("norm",), ("direction", "log_degree", "not_hub")
+    reads, gathers = ("norm", "degree"), ("direction", "not_hub")
     gather_hops = 2  # shared neighbours are found in the neighbours' own lists
 
     def __init__(self, estimate: bool) -> None:
         super().__init__()
         self.limit = _VISITED if estimate else None
         self.direction = Direction(torch.float16 if estimate else torch.float32)
-        self.norm, self.log_degree, self.not_hub = Norm(), LogDegree(), NotHub()
+        self.norm, self.not_hub = Norm(), NotHub()
 
     def forward(self, chunk: Chunk) -> Tensor:
         around, run = chunk.mean("direction"), chunk.run
         shared = kernels.shared_neighbors(run.adjacency(), chunk.rows, run["not_hub"], self.limit)
         columns = (
-            chunk["log_degree"],
-            torch.linalg.vecdot(chunk["direction"], around),
-            around.norm(dim=1),
+            chunk["degree"].log1p(),
+            torch.linalg.vecdot(chunk["direction"][:, :-1], around[:, :-1]),
+            around[:, :-1].norm(dim=1),
             (chunk["norm"] + 1e-3).log(),
-            chunk.mean("log_degree"),
+            around[:, -1],
             shared.log1p(),
         )
         return torch.stack(columns, 1)
