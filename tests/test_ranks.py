@@ -104,7 +104,7 @@ def test_two_machines_that_share_no_folder_give_the_same_result(tmp_path, capsys
 
 @pytest.mark.parametrize("seeds", [33, 3])
 def test_ranks_with_few_seeds_or_none_hang_nobody(tmp_path, capsys, seeds):
-    np.savetxt(tmp_path / "normals.txt", np.arange(seeds), "%d")
+    np.savetxt(tmp_path / "normals.txt", np.arange(round(1.25 * seeds)), "%d")  # a fifth are held out
     job = ["train", "--dataset", "demo", "--normals", tmp_path / "normals.txt", "--recipe", "paper"]
     job += ["--batch-size", 8, "--epochs", 3, "--out"]
     finish(start(*torchrun(4), *job, tmp_path / "ranks"))
