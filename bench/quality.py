@@ -5,6 +5,7 @@
 
 FOLDER holds NAME.npz files with `x`, `edge_index` and `y`, and tables/NAME/ with edges.parquet and
 nodes.parquet. Each run adds lines to the results file. `--again default` first removes that method's lines.
+The tables of the committed results file are also written to docs/quality.md.
 """
 
 import argparse
@@ -20,13 +21,14 @@ import torch
 from numpy.typing import NDArray
 
 from bench.quality_scenarios import LABELLED, SCENARIOS
-from bench.quality_tables import FRAUD_GRAPHS, tables
+from bench.quality_tables import FRAUD_GRAPHS, rewritten, tables
 from ocgnn_scale import OCGNN, Graph, load_dataset, load_tables
 from ocgnn_scale.evaluation.baselines import ISOLATION_FOREST, Baselines
 from ocgnn_scale.evaluation.comparison import WITHOUT_NETWORK, ablations
 from ocgnn_scale.evaluation.metrics import ranking_metrics
 
 RESULTS = Path(__file__).parent / "results" / "quality.csv"
+PAGE = Path(__file__).parents[1] / "docs" / "quality.md"
 SEEDS = range(5)
 
 NORMAL_CLASSES = {"cora": (2, 0, 3), "citeseer": (3, 1), "pubmed": (2, 0), "photo": (1, 4, 6)}
@@ -165,7 +167,10 @@ def main() -> None:
             for run in planned(graphs):
                 if tuple(map(str, run)) not in done:
                     writer.writerows(measure(run, graphs[run.graph], options.cache))
-    print(tables(read(options.results)))
+    sections = tables(read(options.results))
+    if options.results == RESULTS:
+        PAGE.write_text(rewritten(PAGE.read_text(), sections))
+    print("\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The tables of docs/quality.md, from the rows of the results file."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -34,14 +35,15 @@ PEERS = {"paper": "Paper", "pygod-ocgnn": "PyGOD OCGNN", "pygod-dominant": "PyGO
 MISLEADING = ("anomalies absent", "high degree", "contaminated", "nothing unlabelled")
 
 
-def tables(rows: Iterable[Row]) -> str:
+def tables(rows: Iterable[Row]) -> dict[str, str]:
+    """By the heading of its section."""
     runs: dict[str, Cells] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for row in sorted(rows, key=lambda row: (not row["normal_class"], row["graph"])):
         graph = f"{row['graph']} ({row['normal_class']})" if row["normal_class"] else row["graph"]
         runs[row["scenario"]][graph][row["method"]].append(row)
     known = runs["known normals"]
     every, unlabelled = {"default": "Default"} | BASELINES | PEERS, {"isolation forest": "Isolation forest"}
-    sections = {
+    return {
         "Learning from what is known": _summary(runs),
         "The detectors on each graph": _by_graph(runs),
         "One class is normal": _methods({g: cells for g, cells in known.items() if "(" in g}, every),
@@ -55,14 +57,22 @@ def tables(rows: Iterable[Row]) -> str:
         "Known anomalies": table(
             ["Graph", "Normals alone", "With known anomalies"],
             (
-                [g, _both(known[g]["default"]), _both(c["default"])]
+                [g, _both(_with_seeds(known[g]["default"], c["default"])), _both(c["default"])]
                 for g, c in runs["known anomalies"].items()
             ),
         ),
         "Where exposure can be misled": _robustness(runs),
         "False alarms": _false_alarms(known),
     }
-    return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())
+
+
+def rewritten(page: str, sections: dict[str, str]) -> str:
+    """The page with the first table under each of these headings replaced."""
+    for title, text in sections.items():
+        found = re.compile(r"(^\|.*\n)+", re.MULTILINE).search(page, page.index(f"## {title}\n"))
+        assert found is not None
+        page = f"{page[: found.start()]}{text}\n{page[found.end() :]}"
+    return page
 
 
 def _summary(runs: dict[str, Cells]) -> str:
@@ -89,6 +99,7 @@ def _by_graph(runs: dict[str, Cells]) -> str:
 
 def _methods(graphs: Cells, methods: dict[str, str]) -> str:
     overall = {method: [run for cells in graphs.values() for run in cells[method]] for method in methods}
+    overall = {m: runs * all(cells[m] for cells in graphs.values()) for m, runs in overall.items()}
     lines = (
         [graph, *(_both(cells[m]) for m in methods)] for graph, cells in (graphs | {"Mean": overall}).items()
     )
@@ -97,7 +108,9 @@ def _methods(graphs: Cells, methods: dict[str, str]) -> str:
 
 def _robustness(runs: dict[str, Cells]) -> str:
     def pair(cells: dict[str, list[Row]]) -> str:
-        return " / ".join(_mean(cells[method], "auroc") for method in ("default", "paper"))
+        return " / ".join(
+            _mean(_with_seeds(cells[m], cells["default"]), "auroc") for m in ("default", "paper")
+        )
 
     lines = ([graph, *(pair(runs[s][graph]) for s in MISLEADING)] for graph in list(runs[MISLEADING[0]]))
     return table(["Graph", *map(str.capitalize, MISLEADING)], lines)
@@ -119,8 +132,13 @@ def _false_alarms(graphs: Cells) -> str:
     return table(["Graph", "Held out", "Expected at 1%", "Found", "Expected at 5%", "Found"], lines)
 
 
+def _with_seeds(runs: list[Row], others: list[Row]) -> list[Row]:
+    """Those of `runs` whose seed `others` have too, so that the two are compared on the same splits."""
+    return [run for run in runs if any(run["seed"] == other["seed"] for other in others)]
+
+
 def _both(runs: list[Row]) -> str:
-    return f"{_mean(runs, 'auroc')} / {_mean(runs, 'average_precision')}"
+    return f"{_mean(runs, 'auroc')} / {_mean(runs, 'average_precision')}" if runs else "-"
 
 
 def _mean(runs: list[Row], figure: str) -> str:

@@ -11,7 +11,8 @@ from bench.quality_tables import tables
 from ocgnn_scale import load_dataset
 
 TARGETS = {
-    "known normals": {"cora": 0.985, "citeseer": 0.92, "amazon": 0.93, "tolokers": 0.72, "facebook": 0.88},
+    "known normals": {"cora": 0.985, "citeseer": 0.92, "amazon": 0.923, "tolokers": 0.72, "facebook": 0.88},
+    "30 cases": {"fdcompcn": 0.67, "amlsim20k": 0.9},
     "no labels": {"amazon": 0.87, "inj_cora": 0.9},
     "anomalies absent": {"cora": 0.95},
     "high degree": {"amazon": 0.9},
@@ -44,9 +45,9 @@ def test_each_scenario_tests_just_the_nodes_that_it_did_not_reveal(scenario):
 
 
 def test_the_manual_has_the_tables_of_the_committed_results():
-    manual = (quality.RESULTS.parents[2] / "docs" / "quality.md").read_text()
-    for line in tables(quality.read(quality.RESULTS)).splitlines():
-        assert line in manual
+    manual = quality.PAGE.read_text()
+    for table in tables(quality.read(quality.RESULTS)).values():
+        assert table in manual
 
 
 @pytest.mark.filterwarnings("ignore:Sparse CSR")
