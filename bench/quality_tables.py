@@ -112,7 +112,10 @@ def _robustness(runs: dict[str, Cells]) -> str:
             _mean(_with_seeds(cells[m], cells["default"]), "auroc") for m in ("default", "paper")
         )
 
-    lines = ([graph, *(pair(runs[s][graph]) for s in MISLEADING)] for graph in list(runs[MISLEADING[0]]))
+    lines = (
+        [graph, *(pair(runs[s][graph]) for s in MISLEADING)]
+        for graph in [g for g in runs[MISLEADING[0]] if all(runs[s][g]["default"] for s in MISLEADING)]
+    )
     return table(["Graph", *map(str.capitalize, MISLEADING)], lines)
 
 
