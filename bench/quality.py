@@ -57,6 +57,8 @@ def planned(graphs: dict[str, Path]) -> Iterator[Run]:
 def _methods(scenario: str, name: str, is_table: bool) -> list[str]:
     if name in NORMAL_CLASSES and scenario in ("no labels", *LABELLED):
         return []  # most of such a graph is anomalous
+    if is_table and scenario == "no labels":
+        return []
     if scenario in LABELLED:
         return ["default", "baselines"] * (name != "disney")  # which has six anomalies
     if scenario in ("known normals", "no labels"):
