@@ -96,7 +96,7 @@ class OneClass(Network):
             Folds.of(encoder) if cross_fit else None,
         )
         if settings.recipe == "default":  # whose weight decay forgets all but the last 330 steps
-            self.least_steps, self.most_steps = 200, 1_000
+            self.least_steps, self.most_steps = 200, 600
         self._unregistered = (loss, copy.deepcopy(encoder))  # in a tuple, so that neither is trained or saved
         self._shares: tuple[list[float], list[float]] = [1.0], []  # of the negative and the positive groups
         self._scarce_epoch = math.inf  # steps in a pass over the main positive group, if it is of cases
