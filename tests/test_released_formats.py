@@ -2,6 +2,7 @@
 
 `run-v1` holds `graph.npz` and what `SETTINGS` made of it: a model after 20 steps, with that graph's
 `scores.npy`, and the checkpoint after 10. `tables-v1` holds two tables and their model.
+`run-v2` holds the same for format 2, on those tables, with known normals and cases, and so with trees.
 The store is tested in `graph/test_store.py`.
 """
 
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from ocgnn_scale import OCGNN, InputError, load_dataset, load_tables
 from ocgnn_scale.datasets.protocol import choose_protocol
@@ -44,6 +46,32 @@ def test_the_first_checkpoint_format_goes_on_to_that_model(tmp_path):
     resumed = resume(Path(shutil.copy(RUN / "checkpoint.safetensors", tmp_path)))
     assert resumed.resumed_from_step == 10
     np.testing.assert_allclose(resumed.columns["score"], np.load(RUN / "scores.npy"), atol=1e-3)
+
+
+def fit_format_2(steps, checkpoint):
+    tables = RUN.with_name("tables-v1")
+    graph = load_tables(tables / "edges.csv", tables / "nodes.csv")
+    normals, cases = graph.names(np.arange(30)), graph.names(np.arange(52, 60))
+    return OCGNN(**SETTINGS | {"steps": steps}).fit(graph, normals, cases, checkpoint=checkpoint)
+
+
+def test_the_second_model_format_and_table_encoding_give_the_scores_that_they_gave():
+    folder, tables = RUN.with_name("run-v2"), RUN.with_name("tables-v1")
+    detector = OCGNN.load(folder, device="cpu")
+    graph = load_tables(tables / "edges.csv", tables / "nodes.csv", encoding=detector.encoding_)
+    np.testing.assert_allclose(detector.decision_function(graph), np.load(folder / "scores.npy"), atol=1e-4)
+
+
+def test_the_second_checkpoint_format_goes_on_to_that_network(tmp_path):
+    """The trees are grown after the last checkpoint, and follow the version of scikit-learn."""
+    folder = RUN.with_name("run-v2")
+    resumed = fit_format_2(20, shutil.copy(folder / "checkpoint.safetensors", tmp_path))
+    assert (
+        resumed.history_.loss[:10]
+        == read_tensors(folder / "checkpoint.safetensors")[0]["history"]["loss"].tolist()
+    )
+    expected = OCGNN.load(folder, device="cpu").encoder_.state_dict()
+    torch.testing.assert_close(resumed.encoder_.state_dict(), expected, rtol=1e-3, atol=1e-4)
 
 
 def test_a_newer_checkpoint_is_refused_by_name_and_kept(tmp_path):
