@@ -168,7 +168,7 @@ def as_labels(labels: Any, origin: str) -> tuple[NDArray[np.int32], tuple[str, .
 
 
 def check_unseen(num_nodes: int, num_edges: int, origin: str) -> None:
-    """Refuse a count of nodes that nothing but one number vouches for."""
+    """Refuse a node count that is inferred from the largest id, where that id is implausibly large."""
     if num_nodes > 2 * num_edges + MAX_UNSEEN_NODES:
         raise InputError(
             f"{origin}: names node {num_nodes - 1:,} but has only {num_edges:,} edges; "

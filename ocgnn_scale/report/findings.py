@@ -24,7 +24,7 @@ class Suspect:
     reasons: Sequence[str] = ()
     """Short sentences, the strongest first."""
     shares: Mapping[str, float] = field(default_factory=dict)
-    """How much each view adds to its score."""
+    """How much each detector adds to its score."""
 
 
 @dataclass(frozen=True)

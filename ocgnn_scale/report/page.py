@@ -47,7 +47,7 @@ def _context(findings: Findings) -> dict[str, Any]:
     states[np.asarray(findings.flagged, bool)] = 2
 
     suspects = findings.suspects[:TOP_NODES]
-    views = list(dict.fromkeys(view for suspect in suspects for view in suspect.shares))
+    detectors = list(dict.fromkeys(detector for suspect in suspects for detector in suspect.shares))
     curves = {
         name: charts.curve(name.capitalize(), history["step"], history[name])
         for name in ("loss", "radius")
@@ -61,8 +61,8 @@ def _context(findings: Findings) -> dict[str, Any]:
         "normals": 0 if normals is None else len(normals),
         "distribution": charts.distribution(findings.scores, findings.threshold, normals),
         "map": _map(findings, states),
-        "views": views,
-        "suspects": [_card(findings, suspect, states, views) for suspect in suspects],
+        "detectors": detectors,
+        "suspects": [_card(findings, suspect, states, detectors) for suspect in suspects],
         "evaluation": _evaluation(findings),
         "curves": {name: chart for name, chart in curves.items() if chart},
         "notes": list(dict.fromkeys([*findings.notes, *graph.notes]))[:_LINES],
@@ -70,12 +70,14 @@ def _context(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _card(findings: Findings, suspect: Suspect, states: NDArray[np.int8], views: list[str]) -> dict[str, Any]:
+def _card(
+    findings: Findings, suspect: Suspect, states: NDArray[np.int8], detectors: list[str]
+) -> dict[str, Any]:
     graph, node = findings.graph, suspect.node
     ring = drawings.ring(graph, node, findings.scores)
     around = states[graph.neighbors(node)]
     name, *names = graph.names(np.array([node, *ring.nodes])).tolist()
-    raising = {view: share for view, share in suspect.shares.items() if share > 0}
+    raising = {detector: share for detector, share in suspect.shares.items() if share > 0}
     return {
         "name": name,
         "state": states[node],
@@ -84,7 +86,8 @@ def _card(findings: Findings, suspect: Suspect, states: NDArray[np.int8], views:
         "known_normal": findings.normals is not None and node in findings.normals,
         "reasons": suspect.reasons[:_REASONS],
         "shares": [
-            (views.index(view), view, share / sum(raising.values())) for view, share in raising.items()
+            (detectors.index(detector), detector, share / sum(raising.values()))
+            for detector, share in raising.items()
         ],
         "degree": len(around),
         "flagged_neighbors": int(np.count_nonzero(around == 2)),
