@@ -95,7 +95,7 @@ def _machine(run: dict[str, Any]) -> str:
 
 def _provenance(runs: Iterable[dict[str, Any]]) -> Iterator[str]:
     for run in runs:
-        yield f"- ocgnn-scale {run['version']} on {_machine(run)}, {run['began'][:10]}"
+        yield f"- {_machine(run)}, {run['began'][:10]}"
         for environment, versions in run["libraries"].items():
             yield f"- {environment}: {', '.join(f'{name} {number}' for name, number in versions.items())}"
 
