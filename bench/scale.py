@@ -24,12 +24,13 @@ SIZES = ("2500000,25000000,128", "25000000,250000000,128")
 _GIB = 2**30
 
 
-def measure(size: str, cap_gib: float, precision: str, flags: Sequence[str]) -> dict[str, Any]:
+def measure(size: str, cap_gib: float, precision: str | None, flags: Sequence[str]) -> dict[str, Any]:
     def cap() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (int(cap_gib * _GIB),) * 2)
 
     with tempfile.TemporaryDirectory(prefix="ocgnn-scale-") as folder:
-        store, run, shared = Path(folder, "store"), Path(folder, "run"), ("--precision", precision, "--json")
+        store, run = Path(folder, "store"), Path(folder, "run")
+        shared = ("--precision", precision, "--json") if precision else ("--json",)
         source = "--dataset", f"synthetic:{size}", "--data-dir", folder
         prepare = watch(*COMMAND, "prepare", *source, "--out", store, *shared, setup=cap)
         train = watch(*COMMAND, "train", "--dataset", store, "--out", run, *shared, *flags, setup=cap)
@@ -59,7 +60,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--size", action="append", metavar="NODES,EDGES,FEATURES", help="may be repeated")
     parser.add_argument("--cap-gib", type=float, default=4)
-    parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"], default="fp32")
+    parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"], help="else the commands choose")
     parser.add_argument("--out", type=Path, default=RESULTS.with_name("scale.json"))
     parser.add_argument("flags", nargs="*", help="for train")
     options = parser.parse_args()
