@@ -20,7 +20,9 @@ TARGETS = {
 }
 """Floors for the mean AUROC of two seeds, a little below the published means."""
 
-MISSED = pytest.mark.xfail(reason="on Amazon, the forest takes weight from the better Mahalanobis distance")
+MISSED = pytest.mark.xfail(
+    raises=AssertionError, reason="on Amazon, the forest takes weight from the better Mahalanobis distance"
+)
 CASES = [
     pytest.param(s, g, marks=[MISSED] * (g == "amazon" and s in ("known normals", "contaminated")))
     for s, graphs in TARGETS.items()
