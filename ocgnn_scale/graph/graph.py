@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import from_arrays, from_typed_arrays
 from ocgnn_scale.graph.build import Collect, RawGraph, build_fields, in_memory
+from ocgnn_scale.graph.events import Events
 from ocgnn_scale.graph.invariants import check_adjacency, check_node_data, check_relations
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.precision import BFLOAT16 as BFLOAT16
@@ -76,6 +77,8 @@ class Graph:
     """The nodes of each further type, with their features, ids and labels, and the edges among them."""
     relations: tuple[Relation, ...] = ()
     """Every relation and direction, among all types. It is empty where the edges above are the only kind."""
+    events: tuple[Events, ...] = ()
+    """The edges of each relation that has times, one by one."""
     store: Path | None = field(default=None, init=False)
     """The store that this very graph was opened from. A graph derived from it has none, unless only
     its entity is another."""
@@ -177,11 +180,14 @@ class Graph:
             if not self.other_types:
                 raise InputError(f"the entity is {name!r}, but the graph has no node types; leave it unset")
             raise InputError(f"the entity {name!r} is no node type; choose one of {', '.join(self.types)}")
-        others = self.other_types | {self.node_type: replace(self.entity_alone(), encoding=None, notes=())}
+        others = self.other_types | {
+            self.node_type: replace(self.entity_alone(), encoding=None, notes=(), events=())
+        }
         graph = replace(
             others.pop(name),
             other_types=dict(sorted(others.items())),
             relations=self.relations,
+            events=self.events,
             encoding=self.encoding,
             notes=self.notes,
         )
