@@ -9,6 +9,7 @@ import typer
 
 from ocgnn_scale import progress
 from ocgnn_scale.cli.bench import bench
+from ocgnn_scale.cli.demo import demo
 from ocgnn_scale.cli.doctor import doctor
 from ocgnn_scale.cli.evaluate import evaluate
 from ocgnn_scale.cli.explain import explain
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, score, embed, explain, evaluate, prepare, bench, doctor):
+for command in (train, score, embed, explain, evaluate, prepare, demo, bench, doctor):
     app.command(cls=StrictCommand)(command)
 
 
