@@ -1,6 +1,13 @@
+import numpy as np
 import pytest
 
+from ocgnn_scale import OCGNN
+from ocgnn_scale.engine import Executor
+from ocgnn_scale.features.neighbors import TwoHops
+from ocgnn_scale.settings import Settings
 from ocgnn_scale.system import memory
+from tests.samples import random_graph
+from tests.typed_samples import shops
 
 
 @pytest.mark.parametrize(
@@ -20,3 +27,25 @@ def test_the_budget_is_a_third_of_a_small_containers_memory(monkeypatch):
     monkeypatch.delenv("OCGNN_MEMORY_GIB", raising=False)
     monkeypatch.setattr(memory, "_group_limits", lambda: [3 << 20])
     assert memory.budget() == 1 << 20
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_two_hops_are_the_same_where_the_first_does_not_fit_in_memory(monkeypatch, precision):
+    graph, nodes, hops = random_graph(weighted=True, dtype=precision), np.array([7, 0, 59, 7]), TwoHops("raw")
+    held, crowded = (Executor(graph, [hops, hops.first_hop], Settings(device="cpu")) for _ in range(2))
+    expected = hops.at(held, nodes)
+    monkeypatch.setattr(memory, "physical", lambda: 2 * graph.x.nbytes)
+    np.testing.assert_allclose(hops.at(crowded, nodes), expected, atol=1e-6)
+    assert hops.first_hop.name in held.columns
+    assert hops.first_hop.name not in crowded.columns
+
+
+@pytest.mark.parametrize("graph", [random_graph(), shops()], ids=["plain", "typed"])
+def test_training_samples_a_first_hop_that_does_not_fit_in_memory(monkeypatch, graph):
+    def losses(**settings):
+        return OCGNN(recipe="paper", steps=5, device="cpu", **settings).fit(graph).history_.loss
+
+    held, sampled = losses(fanout=(2, 2)), losses(fanout=(2, 2), precompute="off")
+    monkeypatch.setattr(memory, "stays_in_memory", lambda size: False)
+    assert losses(fanout=(2, 2)) == pytest.approx(sampled, rel=1e-4)
+    assert held != pytest.approx(sampled, rel=1e-4)

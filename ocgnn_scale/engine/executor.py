@@ -89,6 +89,21 @@ class Executor:
                 self._done.update(operator.name for operator in ready)
                 self._free(names)
 
+    def hold_if_room(self, *names: str) -> bool:
+        """Hold columns that only save work, and say whether they are held.
+
+        Batches read them at random, along with the columns that they gather, which are about as large. Where
+        the two cannot stay in memory together, each would push the other out, and every read go to the disk.
+        """
+        if missing := [self.operators[name] for name in names if name not in self.columns]:
+            sources = sorted({name for operator in missing for name in operator.gathers})
+            self.compute(*sources, *(name for name in names if name in self.columns))
+            size = 2 * sum(self[name].nbytes for name in sources)
+            if self.ranks.sum(torch.tensor([int(not memory.stays_in_memory(size))])):
+                return False
+        self.compute(*names)
+        return True
+
     def rows(self, name: str, nodes: Nodes) -> Tensor:
         """Some rows of a column, on the host. One that is not held is computed for these rows alone."""
         if name in self.operators and name not in self.columns:
@@ -186,7 +201,7 @@ class Executor:
             if name in self.columns or name in SOURCES or name in found:
                 return
             operator = self.operators[name]
-            for other in self._whole_inputs(operator):
+            for other in operator.gathers:
                 visit(other, True)
             for other in operator.reads:
                 visit(other, False)
@@ -197,14 +212,10 @@ class Executor:
             visit(name, True)
         return list(found.values())
 
-    def _whole_inputs(self, operator: Operator) -> tuple[str, ...]:
-        unfitted = self.fitting and operator.name not in self._ready
-        return (*operator.gathers, *(operator.fits_on if unfitted else ()))
-
     def _can_run(self, operator: Operator) -> bool:
         """What it gathers is held, and what it reads is held or can be computed in the same pass."""
         unheld = (self.operators[name] for name in operator.reads if name not in {*self.columns, *SOURCES})
-        return all(name in self.columns or name in SOURCES for name in self._whole_inputs(operator)) and all(
+        return all(name in self.columns or name in SOURCES for name in operator.gathers) and all(
             _by_rows(other) and self._can_run(other) for other in unheld
         )
 

@@ -47,7 +47,7 @@ class Operator(Fitted):
     gather_hops = 1
     """How far away the rows that it gathers can be, where it reads past the direct neighbours."""
     fits_on: tuple[str, ...] = ()
-    """Further columns that must be held whole while it is fitted."""
+    """Further columns that speed up its fit. Once they are held, they stay until it is done."""
     hops = 0
     """Rounds of `message` and `update` that follow `forward`. All operators' messages travel in one pass."""
     keep = True

@@ -4,9 +4,12 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
-from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator
+from ocgnn_scale.engine import Chunk, Executor, Nodes, Operator, passes
 from ocgnn_scale.features.scaling import narrowed
 from ocgnn_scale.kernels.neighbors import Reduce
+from ocgnn_scale.ranks import SOLO
+
+_NODES = 4096  # whose neighbours' first hop is computed at a time
 
 
 class FirstHop(Operator):
@@ -52,5 +55,21 @@ class TwoHops(Operator):
 
     def at(self, run: Executor, nodes: Nodes) -> Tensor:
         """Its rows at some nodes, on the host. The first hop is shared with a network that takes it."""
-        run.compute(self.first_hop.name)
-        return run.rows(self.name, nodes)
+        if run.hold_if_room(self.first_hop.name):
+            return run.rows(self.name, nodes)
+        with run.computing():
+            parts = (nodes[first : first + _NODES] for first in range(0, max(len(nodes), 1), _NODES))
+            return torch.cat([self._from_the_source(run.at(part)).cpu() for part in parts])
+
+    def _from_the_source(self, chunk: Chunk) -> Tensor:
+        """`forward` where the first hop is not held. It is computed at the rows' neighbours alone."""
+        sources, block = kernels.relabel(chunk.neighbors)
+        shape, name = (len(sources), chunk[self.source].shape[1]), self.first_hop.name
+        around = passes.map_rows(
+            SOLO,
+            "First hop",
+            shape,
+            lambda rows: Chunk(chunk.run, sources[rows].long())[name],
+            device=sources.device,
+        )
+        return torch.cat([chunk[self.source], chunk[name], kernels.aggregate(around, block)], 1)

@@ -48,6 +48,11 @@ def _group_limits(root: Path = Path("/")) -> list[int]:
     return limits
 
 
+def stays_in_memory(size: int) -> bool:
+    """Whether so many mapped bytes can be read at random without going to the disk again and again."""
+    return size < physical() * 3 // 4
+
+
 def cores() -> int:
     """Cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -93,9 +98,13 @@ def map_file(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> NDArr
 
 
 def prefer_huge_pages(pages: mmap.mmap) -> None:
-    """Ask for 2 MiB pages, where the system has them. With 4 KiB pages every gathered row misses the TLB."""
+    """Ask for 2 MiB pages, where the system has them. With 4 KiB pages every gathered row misses the TLB.
+
+    A miss on a huge page reads megabytes for one row, which pays only if the file then stays in memory.
+    """
     with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
+        if stays_in_memory(len(pages)):
+            pages.madvise(mmap.MADV_HUGEPAGE)
 
 
 def row_chunks(rows: int, row_bytes: int) -> Iterator[slice]:

@@ -1,5 +1,6 @@
 """From a network and a graph to a training step."""
 
+from ocgnn_scale import progress
 from ocgnn_scale.engine import Executor
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.gnn.networks.network import Network
@@ -12,7 +13,9 @@ def new_step(network: Network, run: Executor, *, fresh: bool = True) -> Step:
     """The network's training step on `run.split`, ready to run. A resumed network is not `fresh`."""
     groups = network.seed_groups(run)
     _check_batch(network, run, sum(group.batch_size for group in groups))
-    run.compute(*network.gathers, *network.fits_on)
+    run.compute(*network.gathers)
+    if not run.hold_if_room(*network.fits_on):
+        progress.say("The first hop does not fit in memory beside the features, so each step samples it")
     if fresh:
         network.before_training(run)
     return place_step(network, network.inputs(run), groups, run.settings)
