@@ -52,6 +52,13 @@ def _hops(value: Any) -> tuple[int, ...]:
     return tuple(map(int, hops)) if all(_is_whole(k, -1, MAX_FANOUT) and k for k in hops) else ()
 
 
+def _duration(value: Any) -> str:
+    """A duration as text. It is read once the graph says whether its times are dates or steps."""
+    from ocgnn_scale.graph.times import duration_text  # late, as it brings in NumPy
+
+    return duration_text(value)
+
+
 FANOUT = Values(
     str,
     f"1 to {MAX_DEPTH} numbers, such as 15,10, each -1 or from 1 to {MAX_FANOUT:,}",
@@ -67,6 +74,7 @@ _NAME = Values(
     lambda value: (isinstance(value, str) and bool(value)) or _is_whole(value, 0, math.inf),
     str,
 )
+_DURATION = Values(str, "a length of time, such as 59d", lambda value: bool(_duration(value)), _duration)
 _DEVICE = Values(str, "auto, cpu, cuda or cuda:N", lambda value: _is_device(str(value)), str)
 
 
@@ -96,7 +104,10 @@ class Settings:
         "one-class", _choice("one-class", "classify", "similarity"), "What the network learns."
     )
     entity: str | None = _setting(
-        None, _NAME, "The node type to rank. Unset, the type with labels, else the first."
+        None, _NAME, "The node type or the relation to rank. Unset, the type with labels, else the first."
+    )
+    window: Any = _setting(  # noqa: RUF009
+        None, _DURATION, "How far back to read edges, such as 59d. Unset, each relation's span in training."
     )
     encoder: Any = _setting("sage", _ENCODER, "The kind of layer.")  # noqa: RUF009
     fanout: tuple[int, ...] = _setting(

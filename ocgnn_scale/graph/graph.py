@@ -79,6 +79,12 @@ class Graph:
     """Every relation and direction, among all types. It is empty where the edges above are the only kind."""
     events: tuple[Events, ...] = ()
     """The edges of each relation that has times, one by one."""
+    node_times: NDArray[np.float64] | None = None
+    """[N] when each node appeared, such as a paper's year. A node without a time has -inf."""
+    until: float | None = None
+    """The moment that the graph was cut at, if one was given. Nothing at or after it was read."""
+    window: float | None = None
+    """How far back from there, or from its last edge, the graph was asked to read."""
     store: Path | None = field(default=None, init=False)
     """The store that this very graph was opened from. A graph derived from it has none, unless only
     its entity is another."""
@@ -173,8 +179,11 @@ class Graph:
         return columns.reshape(len(rows), len(incoming) * len(STATISTICS))
 
     def with_entity(self, name: str | None) -> "Graph":
-        """The same graph, with another node type as the one that is ranked. Nothing is copied."""
-        if name is None or name == self.node_type:
+        """The same graph, with another node type as the one that is ranked. Nothing is copied.
+
+        The name of a relation, whose edges are then to be ranked, changes nothing.
+        """
+        if name is None or name == self.node_type or self.names_relation(name):
             return self
         if name not in self.other_types:
             if not self.other_types:
@@ -193,6 +202,11 @@ class Graph:
         )
         object.__setattr__(graph, "store", self.store)
         return graph
+
+    def names_relation(self, name: str | None) -> bool:
+        """Whether `name` is that of a relation, and not of a node type. A plain graph's is "edges"."""
+        names = {one.name for one in self.relations} or {"edges", *(one.key[1] for one in self.events)}
+        return name in names and name not in self.types
 
     def entity_alone(self) -> "Graph":
         """The plain graph of the entity's nodes and the edges among them."""

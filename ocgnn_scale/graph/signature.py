@@ -36,6 +36,7 @@ class Signature:
     node_type: str = Graph.node_type  # the one that is ranked
     other_types: dict[str, "Signature"] = field(default_factory=dict)
     relations: Sequence[RelationSummary] = ()  # of each relation and direction, in the graph's order
+    edges: dict[str, Any] | None = None  # how edges become rows, where edges are ranked
 
     def __post_init__(self) -> None:
         """JSON gives dicts and lists in place of the nested records."""

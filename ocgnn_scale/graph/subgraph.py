@@ -121,6 +121,8 @@ def _restricted_types(graph: Graph, kept: Positions, receivers: Positions) -> di
             full_relation_columns=None,
             other_types={},
             relations=(),
+            events=(),
+            node_times=None if whole.node_times is None else _take(whole.node_times, rows),
         )
     return parts
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from ocgnn_scale.datasets.tables import features, identity, summary, survey
 from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
 from ocgnn_scale.datasets.tables.encoding import FORMAT, Encoding, SavedEncodings
@@ -12,6 +14,7 @@ from ocgnn_scale.datasets.tables.survey import Columns, Tables
 from ocgnn_scale.datasets.tables.table import Table
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph, RawRelation
+from ocgnn_scale.graph.events import EventColumn, Events
 from ocgnn_scale.graph.relation import RelationKey
 
 
@@ -54,7 +57,7 @@ def assemble(
         for (key, side), end in zip(places, found.ends, strict=True):
             joins[key] += " " + identity.join(end.column, identity.SIDES[side], f"ids{number}")
 
-    rows, encodings, edges = {}, {}, []
+    rows, encodings, edges, events = {}, {}, [], []
     for key, columns in tables.relations.items():
         notes += survey.read_edge_columns(columns, version)
         rows[key] = EdgeRows.read(columns.table, joins[key], columns.taken["weight"], columns.readings)
@@ -65,6 +68,8 @@ def assemble(
             new = features.new_categories(columns.table, columns.readings, columns.saved.closed)
             for name in key[::2]:
                 types[name].fields["new_categories"] |= new
+        if columns.clock:
+            events.append(_events(key, columns, rows[key]))
         both_ways = directed and key[0] == key[2] and _has_no_directions(columns.table, notes)
         edges.append(RawRelation(key, rows[key].edges(both_ways), columns.table.label))
     if needs_features and not saved and not is_typed:
@@ -93,7 +98,39 @@ def assemble(
         tables.roles,
     )
     raw = RawGraph.typed(edges[0].origin, parts, edges)
-    return replace(raw, fields=raw.fields | {"encoding": used.json, "notes": (*notes, *of_nodes)})
+    return replace(
+        raw,
+        fields=raw.fields | {"encoding": used.json, "notes": (*notes, *of_nodes), "events": tuple(events)},
+    )
+
+
+def _events(key: RelationKey, columns: Columns, rows: EdgeRows) -> Events:
+    clock, table = columns.clock, columns.table
+    assert clock is not None
+    in_steps = clock.field.style == "steps"
+    times = rows.values[columns.readings.index(clock)]
+    order: Any = slice(None)
+    if not (times[1:] >= times[:-1]).all():
+        order = times.argsort(kind="stable")[: np.count_nonzero(~np.isnan(times))]
+    own: dict[str, Any] = {}
+    if not isinstance(order, slice):
+        own["row_numbers"] = order
+    if label := columns.taken["edge label"]:
+        join = f"CROSS JOIN LATERAL (SELECT {table.sql}.rowid AS node)"
+        y, own["class_names"] = read_labels(table, label, join, len(rows))
+        own["y"] = y[order]
+    if column := columns.taken["edge id"]:
+        ids = table.db.sql(f"SELECT {column.text} FROM {table.sql}").to_arrow_table()[0].combine_chunks()
+        own["ids"] = ids if isinstance(order, slice) else ids.take(order)
+    others = [
+        EventColumn(one.name, one.kind, values[order], tuple(one.categories))
+        for one, values in zip(rows.fields, rows.values, strict=True)
+        if one is not clock.field
+    ]
+    if rows.weights is not None:
+        others.append(EventColumn("weight", "number", rows.weights[order].astype(np.float64)))
+    times = times[order] / 86_400 if in_steps else times[order]
+    return Events(key, rows.ends[0][order], rows.ends[1][order], times, in_steps, tuple(others), **own)
 
 
 def _keep_known(tables: Tables, saved: SavedEncodings) -> list[str]:

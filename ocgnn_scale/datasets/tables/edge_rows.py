@@ -32,7 +32,7 @@ class EdgeRows:
     @classmethod
     def read(cls, table: Table, joins: str, weight: Column | None, readings: Sequence[Reading]) -> "EdgeRows":
         """In one pass. `joins` give every row its `source.node` and its `target.node`."""
-        expressions, count = ["source.node", "target.node"], table.rows
+        expressions, count = [f"{table.sql}.rowid", "source.node", "target.node"], table.rows
         if weight:
             value = fields.number_sql(table, weight)
             complaint = "is not a positive weight; correct it, or rename the column to make it a statistic"
@@ -43,9 +43,7 @@ class EdgeRows:
             memory.allocate((len(readings), count), np.float64),
         )
         weights = memory.allocate(count, np.float32) if weight else None
-        done = 0
-        for batch in stream(table, expressions, joins, readings):
-            span = slice(done, done := done + len(batch[0]))
+        for span, *batch in stream(table, expressions, joins, readings):
             for array, column in zip(
                 [*ends, *([] if weights is None else [weights]), *values], batch, strict=True
             ):

@@ -77,7 +77,7 @@ def _load(space: Workspace, schema: Schema, entry: Entry, sql: str, saved: Encod
                 raise schema.mistake(f"{entry.place}.{role}:", str(error)) from None
 
     # An edge's own id and label say nothing of its nodes.
-    unused = [named.pop(role).name for role in ("id", "label") if is_edges and role in named]
+    own = {f"edge {role}": named.pop(role).name for role in ("id", "label") if is_edges and role in named}
     time = named.pop("time", None)
     if time and not (key(time.name) in STEP_NAMES or names_a_time(time.name) or table.find(["time"])):
         # Bare numbers count as times only under such a name.
@@ -85,7 +85,10 @@ def _load(space: Workspace, schema: Schema, entry: Entry, sql: str, saved: Encod
         table, time = replace(table, columns=renamed), replace(time, name="time")
     given = {role: column.name for role, column in named.items() if role != "ignore"}
     return Columns(
-        table, wanted_roles(given, saved, [*entry.ignored, *unused]), saved, time=time.name if time else None
+        table,
+        wanted_roles(given | own, saved, [*entry.ignored, *own.values()]),
+        saved,
+        time=time.name if time else None,
     )
 
 

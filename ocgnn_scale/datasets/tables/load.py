@@ -10,7 +10,7 @@ from ocgnn_scale.datasets.tables.assembly import assemble
 from ocgnn_scale.datasets.tables.encoding import FORMAT, SavedEncodings
 from ocgnn_scale.datasets.tables.labels import with_labels
 from ocgnn_scale.datasets.tables.names import key
-from ocgnn_scale.datasets.tables.roles import Roles
+from ocgnn_scale.datasets.tables.roles import EDGE_LABEL, Roles
 from ocgnn_scale.datasets.tables.survey import PLAIN, Columns, Tables, wanted_roles
 from ocgnn_scale.datasets.tables.table import Table
 from ocgnn_scale.datasets.tables.workspace import Workspace, workspace
@@ -52,7 +52,7 @@ def load_tables(
     `entity` is the one to rank. For a table of each, write a schema: see docs/relations.md.
     """
     given = {"source": source_column, "target": target_column, "weight": weight_column, "id": id_column}
-    given["label"] = label_column if labels is None else None
+    given[EDGE_LABEL if entity == PLAIN[1] else "label"] = label_column if labels is None else None
     given |= {"relation": relation_column, "type": type_column}
     raw = read_tables(
         edges,

@@ -39,6 +39,16 @@ LABEL_NAMES = [
 ]
 """Keys of the label column. Its values have a say too."""
 
+EDGE_ID_NAMES = [
+    "id",
+    *(
+        f"{thing}id"
+        for thing in ("edge", "transaction", "tx", "txn", "transfer", "payment", "event", "order")
+    ),
+    "uuid",
+]
+"""Keys of the column that holds each edge's own id."""
+
 WEIGHT_NAMES = ["weight", "edgeweight"]
 
 STEP_NAMES = {"step", "timestep", "time", "timestamp", "day", "week", "period", "blocknumber", "blockheight"}

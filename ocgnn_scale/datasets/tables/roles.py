@@ -19,6 +19,9 @@ NAMELESS = "(no name)"
 UNREADABLE = "(empty, constant, or hardly ever the same)"
 NOT_IN_MODEL = "(not in the model)"
 
+EDGE_ID, EDGE_LABEL = "edge id", "edge label"
+"""Roles in a table of edges with times. "id" and "label" are those of the nodes."""
+
 _FLAGS = "name them with --source-column and --target-column"
 _TIME = re.compile(
     r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T].*)?|\d\d?:\d\d(:\d\d)?"
@@ -79,9 +82,24 @@ class Roles:
         if named := self._named(nodes, "label"):
             return named
         for column in (nodes.find([name]) for name in self._free(names.LABEL_NAMES)):
-            if not column or column == node_id or column.stored == "LIST":
-                continue
-            if verdicts.has_label_name(nodes, column) and self._why_barred(nodes, column) == VERDICT:
+            if column and column != node_id and self._is_label(nodes, column):
+                return column
+        return None
+
+    def edge_id(self, edges: Table, unused: Sequence[Column]) -> Column | None:
+        """An unused column with an id's name, and a value of its own in each row."""
+        if named := self._of_edges(edges, EDGE_ID):
+            return named
+        for column in (edges.find([name]) for name in self._free(names.EDGE_ID_NAMES)):
+            if column in unused and column and 0 < len(set(cells := edges.samples[column])) == len(cells):
+                return column
+        return None
+
+    def edge_label(self, edges: Table, unused: Sequence[Column]) -> Column | None:
+        if named := self._of_edges(edges, EDGE_LABEL):
+            return named
+        for column in (edges.find([name]) for name in self._free(names.LABEL_NAMES)):
+            if column in unused and column and self._is_label(edges, column):
                 return column
         return None
 
@@ -101,6 +119,14 @@ class Roles:
             if column and (name := self.remembered.get(role)) and not table.find([key(name)])
         ]
 
+    def _is_label(self, table: Table, column: Column) -> bool:
+        is_named_so = column.stored != "LIST" and verdicts.has_label_name(table, column)
+        return is_named_so and self._why_barred(table, column) == VERDICT
+
+    def _of_edges(self, edges: Table, role: str) -> Column | None:
+        name = self.given.get(role) or self.remembered.get(role)
+        return edges.find([key(name)]) if name else None
+
     def _why_barred(self, table: Table, column: Column) -> str | None:
         name = key(column.name)
         if name in self.features:
@@ -109,7 +135,7 @@ class Roles:
             return IGNORED
         if column.named != table.has_header:
             return NAMELESS
-        if name == key(self.given["label"] or ""):
+        if name in (key(self.given.get(role) or "") for role in ("label", EDGE_LABEL)):
             return VERDICT
         if verdicts.has_label_name(table, column):
             if verdicts.holds_amounts(table, column):

@@ -50,6 +50,13 @@ class Columns:
     def ignored(self) -> list[str]:
         return sorted(self.wanted.ignored)
 
+    @property
+    def clock(self) -> Reading | None:
+        """Of edges: the column that is called the time, or else the first column of dates."""
+        dates = [one for one in self.readings if one.field.kind == "date"]
+        name = self.time or self.wanted.remembered.get("time")
+        return next((one for one in dates if one.field.name == name), dates[0] if dates else None)
+
     def end(self, side: int) -> identity.End:
         column = self.taken[identity.SIDES[side]]
         assert column is not None
@@ -102,7 +109,15 @@ def find_nodes(ends: Sequence[identity.End], listed: Columns | None, sides: str 
 def read_edge_columns(edges: Columns, version: int) -> list[str]:
     """Say how to read the columns that have no role. Returns notes."""
     saved = edges.saved.edge_fields if edges.saved else None
-    notes = _read_others(edges, saved, limits.MAX_EDGE_CATEGORIES, version)
+    _read_others(edges, saved, limits.MAX_EDGE_CATEGORIES)
+    if edges.clock:
+        unused = [*edges.unreadable, *edges.barred]
+        edges.taken[roles.EDGE_ID] = edges.wanted.edge_id(edges.table, unused)
+        edges.taken[roles.EDGE_LABEL] = edges.wanted.edge_label(edges.table, unused)
+        edges.barred = {
+            column: why for column, why in edges.barred.items() if column not in edges.taken.values()
+        }
+    notes = _describe(edges, version)
     if len(edges.readings) > limits.MAX_EDGE_COLUMNS:
         raise InputError(
             f"{edges.table.label}: its columns and vectors hold {len(edges.readings):,} values for each "
@@ -122,7 +137,8 @@ def read_node_columns(nodes: Columns, node_id: Column, version: int) -> list[str
     merged = identity.merge_repeats(
         table, node_id, list(dict.fromkeys(filter(None, [*used, nodes.taken["label"]])))
     )
-    return _read_others(nodes, saved, limits.MAX_NODE_CATEGORIES, version) + merged
+    _read_others(nodes, saved, limits.MAX_NODE_CATEGORIES)
+    return _describe(nodes, version) + merged
 
 
 def require_features(edges: Columns, nodes: Columns | None) -> None:
@@ -137,14 +153,12 @@ def require_features(edges: Columns, nodes: Columns | None) -> None:
         )
 
 
-def _read_others(
-    columns: Columns, saved: Sequence[Field] | None, max_categories: int, version: int
-) -> list[str]:
+def _read_others(columns: Columns, saved: Sequence[Field] | None, max_categories: int) -> None:
     table, wanted = columns.table, columns.wanted
     if saved is not None:
         columns.readings = fields.recall(table, saved)
         columns.barred = dict.fromkeys(columns.unreadable, roles.NOT_IN_MODEL)
-        return _describe(columns)
+        return
     free, columns.barred = wanted.others(table, set(columns.taken.values()))
     for reading in fields.discover(table, free, max_categories, wanted.features):
         values = () if key(reading.column.name) in wanted.features else reading.field.categories
@@ -156,13 +170,9 @@ def _read_others(
             columns.readings.append(reading)
     if empty := [column for column in columns.unreadable if key(column.name) in wanted.features]:
         raise InputError(f"{table.label}: {summary.listed(empty)} has no values; correct --feature-column")
-    notes = _describe(columns)
-    if version == 1:
-        columns.readings = [reading for reading in columns.readings if not reading.is_constant]
-    return notes
 
 
-def _describe(columns: Columns) -> list[str]:
+def _describe(columns: Columns, version: int) -> list[str]:
     table, wanted = columns.table, columns.wanted
     unused = columns.barred | dict.fromkeys(columns.unreadable, roles.UNREADABLE)
     notes = summary.describe(table, columns.taken, columns.readings, unused) + wanted.notes(
@@ -177,4 +187,6 @@ def _describe(columns: Columns) -> list[str]:
                 f"{table.label}: {summary.listed(tiers)} does not hold verdicts, so it is a feature; "
                 "if it holds the labels, name it with --label-column"
             )
+    if version == 1:
+        columns.readings = [reading for reading in columns.readings if not reading.is_constant]
     return notes
