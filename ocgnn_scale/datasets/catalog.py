@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ocgnn_scale.datasets import generated
+from ocgnn_scale.datasets import demo_bank, generated
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph, open_store, save_store
 from ocgnn_scale.graph.build import RawGraph
@@ -57,7 +57,7 @@ def load_dataset(
     Of several node types, `entity` is the one to rank: by default the one with labels, else the first.
     Without `typed`, a file's `node_type` and `edge_type` are not read.
     """
-    if is_store(path := Path(name_or_path).expanduser()):
+    if is_store(path := _path(name_or_path, data_dir)):
         return _open(path, directed).with_entity(entity)
     held = dtype or "fp32"
     dtype_named(held)
@@ -86,7 +86,7 @@ def prepare_dataset(
     dtype: str | None = None,
 ) -> Graph:
     """Convert a data set to a store at `out`, in bounded memory, and open that."""
-    if is_store(path := Path(name_or_path).expanduser()) or is_schema(path):
+    if is_store(path := _path(name_or_path, data_dir)) or is_schema(path):
         save_store(load_dataset(path, directed=directed), out, dtype=dtype)
         return open_store(out)
     source = _find(os.fspath(name_or_path), _data_folder(data_dir))
@@ -95,6 +95,13 @@ def prepare_dataset(
 
 def is_schema(path: Path) -> bool:
     return path.suffix.lower() == ".toml" and path.is_file()
+
+
+def _path(name_or_path: Location, data_dir: Location | None) -> Path:
+    """The demo bank is read from its schema, as a user's tables are."""
+    if demo_bank.is_named(name_or_path):
+        return demo_bank.cached_folder(_data_folder(data_dir)) / demo_bank.SCHEMA
+    return Path(name_or_path).expanduser()
 
 
 def _data_folder(chosen: Location | None) -> Path:
@@ -143,7 +150,7 @@ def _find(name: str, data_dir: Path, encoding: dict[str, Any] | None = None) -> 
         raise InputError(
             f"{name}: is not a {', '.join(FORMATS)} or .toml file; give a table of edges with --edges"
         )
-    names = ", ".join(["demo", *PLANETOID, *OGB, "synthetic:NODES,EDGES,FEATURES"])
+    names = ", ".join(["demo", demo_bank.NAME, *PLANETOID, *OGB, "synthetic:NODES,EDGES,FEATURES"])
     raise InputError(f"{name}: there is no such file or data set; give a path, or one of {names}")
 
 
