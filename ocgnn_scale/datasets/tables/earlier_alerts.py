@@ -1,0 +1,153 @@
+"""Whom not to alert again: lists of ids, and the flagged rows of earlier results."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgnn_scale import progress
+from ocgnn_scale.datasets.tables import typed
+from ocgnn_scale.datasets.tables.node_list import read_ids
+from ocgnn_scale.datasets.tables.parts import WORKBOOK_SUFFIXES, Part, find_parts, paths_of
+from ocgnn_scale.datasets.tables.text import open_text
+from ocgnn_scale.datasets.tables.workspace import workspace
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.system import limits, scratch
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_KEYS = ("node", "edge", "source", "target")  # the columns of results that say who a row is
+_OWN_HEADER = re.compile(rb"(node|edge),(\w+,)*score,(\w+,)*flagged\b")
+_ANY_HEADER = re.compile(r"(?i)(?=.*\bscore\b)(?=.*\bflagged\b)")
+_NOT_LISTS = (".html", ".pdf", ".png")  # reports that may lie in a folder of results
+
+
+def locate_excluded(
+    graph: Graph, exclude: Any, text_encoding: str | None = None, out: Path | None = None
+) -> NDArray[np.int64]:
+    """The sorted positions of those of `exclude` that are in the graph.
+
+    `exclude` is a mask, a collection of ids, one path, or a list of `Path` objects. A path names a list of
+    ids, a file of results, or a folder or a pattern of those. `out` is the file that is about to be written.
+    It is not read, so that a day can be scored again, and its folder need not exist yet.
+    """
+    if isinstance(exclude, str | os.PathLike):
+        exclude = [Path(exclude)]
+    elif isinstance(exclude, Iterator):
+        exclude = list(exclude)
+    if isinstance(exclude, list | tuple) and any(isinstance(one, os.PathLike) for one in exclude):
+        found = [_in_files(Path(path), graph, text_encoding, out) for path in exclude]
+    elif "flagged" in getattr(exclude, "columns", ()):
+        found = [_of_rows(exclude[exclude["flagged"] == 1], graph, "exclude")]
+    else:
+        found = [graph.locate(exclude, strict=False)]
+    positions = np.unique(np.concatenate(found))
+    return positions[positions >= 0]
+
+
+def _in_files(path: Path, graph: Graph, text_encoding: str | None, out: Path | None) -> NDArray[np.int64]:
+    """The position of each id under `path`, or -1."""
+    found = [np.empty(0, np.int64)]
+    if out and path.resolve() == out.resolve():
+        raise InputError(
+            f"{out}: is both --out and --exclude, so the earlier alerts would be lost; "
+            "write each day to a file of its own, and exclude their folder"
+        )
+    if _is_still_empty(path, out):
+        return found[0]
+    with scratch.temporary_folder() as folder:
+        for part in find_parts(path, folder):
+            is_out = out is not None and part.path.resolve() == out.resolve()
+            if not (is_out or part.suffix in _NOT_LISTS or part.path.stat().st_size == 0):
+                found.append(_in_part(part, graph, text_encoding))
+    positions = np.concatenate(found)
+    if len(positions) and positions.max() < 0:  # they may all be gone, or they may be spelled in another way
+        progress.say(f"{path}: none of its {len(positions):,} ids is in the graph, so it excludes nothing")
+    return positions
+
+
+def _is_still_empty(path: Path, out: Path | None) -> bool:
+    """Whether `path` is a folder or a pattern with no files, as on the first day. A misspelt name is not."""
+    if path.is_dir():
+        return not any(file.is_file() and file.name[0] not in "._" for file in path.rglob("*"))
+    if paths_of(path):
+        return False
+    folder = next(one for one in (path, *path.parents) if not glob.has_magic(str(one)))
+    return folder.is_dir() or (out is not None and folder.resolve() in out.resolve().parents)
+
+
+def _in_part(part: Part, graph: Graph, text_encoding: str | None) -> NDArray[np.int64]:
+    rows = _own_flagged_rows(part)
+    rows = _flagged_rows(part, text_encoding) if rows is None else rows
+    if rows is not None:
+        return _of_rows(rows.to_pydict(), graph, part.label)
+    ids = read_ids(part.path / (part.sheet or ""), graph, text_encoding, any_labels=True)
+    return graph.locate(ids, strict=False)
+
+
+def _own_flagged_rows(part: Part) -> "pa.Table | None":
+    """The quick way, for results that are still as they were written. None for any other file."""
+    import pyarrow as pa
+    from pyarrow import csv, parquet
+
+    try:
+        with part.path.open("rb") as file:
+            header = file.readline(1 << 16)
+        if part.suffix in typed.PARQUET_SUFFIXES:
+            source = parquet.ParquetFile(part.path)
+            header = ",".join(source.schema_arrow.names).encode()
+        if not _OWN_HEADER.match(header):
+            return None
+        keys = [key for key in _KEYS if key.encode() in header.split(b",")]
+        if part.suffix in typed.PARQUET_SUFFIXES:
+            batches = source.iter_batches(columns=[*keys, "flagged"])
+        else:
+            types = dict.fromkeys(keys, pa.string()) | {"flagged": pa.bool_()}
+            batches = csv.open_csv(
+                part.path,
+                parse_options=csv.ParseOptions(newlines_in_values=True),
+                convert_options=csv.ConvertOptions(column_types=types, include_columns=list(types)),
+            )
+        flagged = [batch.filter(batch["flagged"].cast(pa.bool_())) for batch in batches]
+    except pa.ArrowException:
+        return None
+    return pa.Table.from_batches(flagged) if flagged else pa.table({"flagged": []})
+
+
+def _flagged_rows(part: Part, text_encoding: str | None) -> "pa.Table | None":
+    """Those of results in any format, such as after a spreadsheet has saved them. None for a mere list."""
+    if part.suffix not in (*typed.PARQUET_SUFFIXES, *typed.JSON_SUFFIXES, *WORKBOOK_SUFFIXES):
+        with open_text(part, text_encoding) as pieces:
+            if not _ANY_HEADER.match(next(iter(pieces), "").lstrip()):
+                return None
+    with workspace(text_encoding) as space:
+        table = space.load(part, "results", limits.MAX_NODE_COLUMNS, ["score", "flagged"])
+        flagged = table.find(["flagged"])
+        if not (flagged and table.find(["score"])):
+            return None
+        cell = f"lower(trim({flagged.text}))"
+        table.refuse(flagged, f"{cell} NOT IN ('0', '1', 'false', 'true')", "is not 0 or 1; correct it")
+        keys = {key: column for key in _KEYS if (column := table.find([key]))}
+        keys = keys if keys.keys() & _KEYS[:2] else {"id": table.columns[0]}
+        columns = ", ".join(f"{column.text} AS {key}" for key, column in keys.items())
+        return space.db.sql(
+            f"SELECT {columns} FROM {table.sql} WHERE {cell} IN ('1', 'true')"
+        ).to_arrow_table()
+
+
+def _of_rows(rows: Any, graph: Graph, label: str) -> NDArray[np.int64]:
+    """The position of each row of results, or -1. `rows` gives a column for its name."""
+    key = next(key for key in ("node", "edge", *rows) if key in rows)
+    return graph.locate(_rearmed(rows[key]), strict=False)
+
+
+def _rearmed(ids: Any) -> list[str]:
+    """In CSV, an id that a spreadsheet would run as a formula has an apostrophe in front."""
+    return [re.sub(r"^'(?=\s*[-+=@])", "", str(one)) for one in ids]
