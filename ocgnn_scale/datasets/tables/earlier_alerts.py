@@ -1,9 +1,8 @@
 """Whom not to alert again: lists of ids, and the flagged rows of earlier results."""
 
 import glob
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,30 +28,20 @@ _ANY_HEADER = re.compile(r"(?i)(?=.*\bscore\b)(?=.*\bflagged\b)")
 _NOT_LISTS = (".html", ".pdf", ".png")  # reports that may lie in a folder of results
 
 
-def locate_excluded(
-    graph: Graph, exclude: Any, text_encoding: str | None = None, out: Path | None = None
+def in_files(
+    paths: Iterable[Path], graph: Graph, text_encoding: str | None = None, out: Path | None = None
 ) -> NDArray[np.int64]:
-    """The sorted positions of those of `exclude` that are in the graph.
+    """The sorted positions of those in the graph that are listed or flagged under `paths`.
 
-    `exclude` is a mask, a collection of ids, one path, or a list of `Path` objects. A path names a list of
-    ids, a file of results, or a folder or a pattern of those. `out` is the file that is about to be written.
-    It is not read, so that a day can be scored again, and its folder need not exist yet.
+    A path names a list of ids, a file of results, or a folder or a pattern of those. `out` is the file that
+    is about to be written. It is not read, so that a day can be scored again, and its folder need not exist.
     """
-    if isinstance(exclude, str | os.PathLike):
-        exclude = [Path(exclude)]
-    elif isinstance(exclude, Iterator):
-        exclude = list(exclude)
-    if isinstance(exclude, list | tuple) and any(isinstance(one, os.PathLike) for one in exclude):
-        found = [_in_files(Path(path), graph, text_encoding, out) for path in exclude]
-    elif "flagged" in getattr(exclude, "columns", ()):
-        found = [_of_rows(exclude[exclude["flagged"] == 1], graph, "exclude")]
-    else:
-        found = [graph.locate(exclude, strict=False)]
-    positions = np.unique(np.concatenate(found))
+    found = [_under(path, graph, text_encoding, out) for path in paths]
+    positions = np.unique(np.concatenate([np.empty(0, np.int64), *found]))
     return positions[positions >= 0]
 
 
-def _in_files(path: Path, graph: Graph, text_encoding: str | None, out: Path | None) -> NDArray[np.int64]:
+def _under(path: Path, graph: Graph, text_encoding: str | None, out: Path | None) -> NDArray[np.int64]:
     """The position of each id under `path`, or -1."""
     found = [np.empty(0, np.int64)]
     if out and path.resolve() == out.resolve():
@@ -87,7 +76,7 @@ def _in_part(part: Part, graph: Graph, text_encoding: str | None) -> NDArray[np.
     rows = _own_flagged_rows(part)
     rows = _flagged_rows(part, text_encoding) if rows is None else rows
     if rows is not None:
-        return _of_rows(rows.to_pydict(), graph, part.label)
+        return in_rows(rows.to_pydict(), graph)
     ids = read_ids(part.path / (part.sheet or ""), graph, text_encoding, any_labels=True)
     return graph.locate(ids, strict=False)
 
@@ -142,7 +131,7 @@ def _flagged_rows(part: Part, text_encoding: str | None) -> "pa.Table | None":
         ).to_arrow_table()
 
 
-def _of_rows(rows: Any, graph: Graph, label: str) -> NDArray[np.int64]:
+def in_rows(rows: Any, graph: Graph) -> NDArray[np.int64]:
     """The position of each row of results, or -1. `rows` gives a column for its name."""
     key = next(key for key in ("node", "edge", *rows) if key in rows)
     return graph.locate(_rearmed(rows[key]), strict=False)
