@@ -116,7 +116,7 @@ def _case_share(run: Executor, split: Split, pool: Nodes, rng: np.random.Generat
     if not (len(split.anomalies) and len(pool)):
         return float(len(split.anomalies) > 0)
     discriminant, normals, cases = LinearDiscriminant(), split.normal_sample, len(split.anomalies)
-    run.compute(discriminant.inputs.first_hop.name)  # on `run`, which needs it again
+    run.hold_if_room(discriminant.inputs.first_hop.name)  # on `run`, which needs it again
     trial = run.with_operators([discriminant])
     trial.split = replace(split, reference=normals, suspects=sample(pool, rng))
     discriminant.fit(trial)
