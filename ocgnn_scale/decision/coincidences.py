@@ -1,0 +1,160 @@
+"""Links between alerts whose edges meet at one node, close together in time and in amount.
+
+Money that is passed on, or split in two, and accounts that turn up on one device within an hour all look
+like this. The node in the middle need not be an alert.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgnn_scale.decision.links import CHANCE, POPULAR, Floats, Indices, Links, Ties, among, large_flows
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.events import Events
+
+_LAGS = 3  # how many of the alerts' following edges at a node an edge is compared with
+_SAMPLED = 100_000  # edges that show what is usual
+_NEAREST = 0.002  # amounts that are nearer than this share of all amounts are no more alike
+_TWO_WAYS = 4  # a product of two chances, of time and of amount, is small more often than one chance is
+_BUSY = 4 * POPULAR  # partners, beyond which a node that is no alert joins nobody even by sending
+
+
+class _Ends(NamedTuple):
+    """Edges as seen from one of their ends, in order of that node and then of time."""
+
+    nodes: Indices
+    others: Indices
+    edges: Indices
+    sends: NDArray[np.bool_]
+
+
+def timed_links(graph: Graph, places: Indices) -> Iterator[Links]:
+    """Between alerted nodes. `places` has each node's place among the alerts, or -1."""
+    alerted = places >= 0
+    for events in graph.events:
+        # The sides on which the nodes in the middle lie: 0 for the sources, and 1 for the targets.
+        sides = [side for side in (0, 1) if events.key[2 - 2 * side] == graph.node_type]
+        touched = [among(alerted, (events.targets, events.sources)[side]) for side in sides]
+        if sum(map(len, touched)):
+            share = sum(map(len, touched)) / (len(sides) * len(events))
+            edges = np.sort(np.concatenate(touched))
+            yield from _links(graph, events, sides, edges[np.diff(edges, prepend=-1) > 0], places, share)
+
+
+def edge_links(graph: Graph, events: Events, alerts: Indices) -> Iterator[Links]:
+    """Between alerted edges that follow each other at one node. `alerts` are places in the `events`."""
+    order, share = alerts.argsort(), len(alerts) / len(events)
+    for sides in [[0, 1]] if events.key[0] == events.key[2] else [[0], [1]]:
+        ends, counts = _ends(events, alerts[order], sides), _edge_counts(graph, events, sides)
+        places = order[alerts[order].searchsorted(ends.edges)]
+        one = np.flatnonzero(np.diff(ends.nodes) == 0)
+        nodes, gaps = ends.nodes[one], np.diff(events.times[ends.edges])[one]
+        limit = np.where(ends.sends[one] | ends.sends[one + 1], _BUSY, POPULAR)
+        chance = share * (counts[nodes] - 1) * _nearness(events, gaps + _tick(events) / 2)
+        chance[_degrees(graph, events, sides, counts)[nodes] > limit] = np.inf
+        chance[2 * np.bincount(ends.nodes)[nodes] >= counts[nodes]] = 0
+        yield Links(places[one], places[one + 1], chance)
+
+
+def _links(
+    graph: Graph, events: Events, sides: list[int], edges: Indices, places: Indices, share: float
+) -> Iterator[Links]:
+    """`edges` are those of the alerts, which are a `share` of all."""
+    ends, counts, within = _ends(events, edges, sides), _edge_counts(graph, events, sides), len(sides) == 2
+    far, middle = places[ends.others], places[ends.nodes] if within else np.full(len(ends.nodes), -1)
+    times, amounts = events.times[ends.edges], events.amount and _sizes(events.amount.values[ends.edges])
+    if within and amounts is not None:
+        own = middle >= 0
+        yield large_flows(Ties(middle[own], ends.others[own], amounts[own], counts, True), share, places)
+
+    firsts = [np.flatnonzero(ends.nodes[lag:] == ends.nodes[:-lag]) for lag in range(1, _LAGS + 1)]
+    one, two = np.concatenate(firsts), np.concatenate([at + lag for lag, at in enumerate(firsts, 1)])
+    # Each of an alert's edges has a chance to meet another alert's.
+    tries = np.full(len(one), share * len(events) * len(sides) / graph.num_nodes)
+    if amounts is not None:
+        tries *= _TWO_WAYS * _likeness(events, amounts[one], amounts[two])
+    gaps = times[two] - times[one] + _tick(events) / 2
+    chance = tries * (counts[ends.nodes[one]] - 1) * _nearness(events, gaps)
+    one, two, gaps, tries, chance = (part[chance <= CHANCE] for part in (one, two, gaps, tries, chance))
+
+    nodes, trio = ends.nodes[one], np.sort([far[one], middle[one], far[two]], axis=0)
+    passes = within & (ends.sends[one] | ends.sends[two])
+    limit = np.where(passes, np.where(middle[one] >= 0, np.inf, _BUSY), POPULAR)
+    kept = (_degrees(graph, events, sides, counts)[nodes] <= limit) & (trio[1] >= 0)
+    # A payroll pays many at once, so that no two of its payments are a coincidence.
+    start, end = (times[one] - gaps)[kept], (times[two] + gaps)[kept]
+    chance = chance[kept] + tries[kept] * (_count(events, sides, len(counts), nodes[kept], start, end) - 2)
+    for first, second in zip(trio[:2, kept], trio[1:, kept], strict=True):
+        yield Links(first, second, chance).where(first >= 0)
+
+
+def _edge_counts(graph: Graph, events: Events, sides: list[int]) -> Indices:
+    counts = np.zeros(graph.types[events.key[2 * sides[0]]].num_nodes, np.int32)
+    for side in sides:
+        np.add.at(counts, (events.sources, events.targets)[side], np.int32(1))
+    return counts
+
+
+def _ends(events: Events, edges: Indices, sides: list[int]) -> _Ends:
+    """The `edges` from each of these sides."""
+    columns = events.sources, events.targets
+    keys = np.concatenate([columns[side][edges].astype(np.int64) << 33 | edges << 1 | side for side in sides])
+    keys.sort()
+    edges, sends = (keys & 0x1FFFFFFFF) >> 1, keys & 1 == 0
+    return _Ends(keys >> 33, np.where(sends, events.targets[edges], events.sources[edges]), edges, sends)
+
+
+def _count(
+    events: Events, sides: list[int], size: int, nodes: Indices, start: Floats, end: Floats
+) -> Indices:
+    """How many edges each of the `nodes` in the middle has from its `start` to its `end`."""
+    if not len(nodes):
+        return nodes
+    wanted, columns = np.zeros(size, bool), (events.sources, events.targets)
+    wanted[nodes] = True
+    found = [(columns[side], among(wanted, columns[side])) for side in sides]
+    keys = np.sort(np.concatenate([column[at].astype(np.int64) << 33 | at for column, at in found]))
+    first, last = events.times.searchsorted(start), events.times.searchsorted(end, "right")
+    return keys.searchsorted(nodes << 33 | last) - keys.searchsorted(nodes << 33 | first)
+
+
+def _sizes(amounts: Floats) -> NDArray[np.float32]:
+    return np.nan_to_num(np.abs(amounts).clip(max=1e38)).astype(np.float32)
+
+
+def _likeness(events: Events, first: NDArray[np.float32], second: NDArray[np.float32]) -> Floats:
+    """The chance that some other edge's amount is as near to the `first` as the `second` is."""
+    assert events.amount is not None
+    usual = _sizes(events.amount.values[:: 1 + len(events) // _SAMPLED])
+    # The leading bits of a float are a logarithmic bin, under 1% wide.
+    usual_bins, *bins = (values.view(np.int32) >> 16 for values in (usual, first, second))
+    below = np.bincount(usual_bins + 1, minlength=2**15 + 1).cumsum() / len(usual)
+    between = below[np.maximum(*bins) + 1] - below[np.minimum(*bins)]
+    return np.minimum(2 * between + _NEAREST, 1)  # type: ignore[no-any-return]
+
+
+def _nearness(events: Events, gaps: Floats) -> Floats:
+    """The chance that two edges are so close in time."""
+    return np.minimum(2 * gaps / (events.times[-1] - events.times[0] + _tick(events)), 1)  # type: ignore[no-any-return]
+
+
+def _tick(events: Events) -> float:
+    """The finest step of the clock. Where times are whole days, two on one day may be a day apart."""
+    steps = np.diff(events.times[:: 1 + len(events) // _SAMPLED])
+    steps = np.concatenate([steps, np.diff(events.times[:_SAMPLED])])
+    return float(steps[steps > 0].min()) if steps.any() else 1.0
+
+
+def _degrees(graph: Graph, events: Events, sides: list[int], counts: Indices) -> Indices:
+    """How many partners each node in the middle has in the relation. `counts` are its edges, with repeats."""
+    if not graph.relations:
+        return graph.degrees + graph.outgoing[:, 0].astype(np.int32) if graph.directed else graph.degrees
+    types = {events.key[0], events.key[2]}
+    rows = [
+        one.degrees
+        for one in graph.incoming(events.key[2 * sides[0]])
+        if one.name == events.key[1] and {one.source, one.target} == types
+    ]
+    return np.sum(rows, axis=0) if rows else counts  # type: ignore[no-any-return]

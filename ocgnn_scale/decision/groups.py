@@ -1,0 +1,99 @@
+"""Which alerts belong together. docs/report.md gives the method."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgnn_scale.decision.coincidences import timed_links
+from ocgnn_scale.decision.links import CHANCE, Indices, Links, structural_links
+from ocgnn_scale.graph import Graph
+
+_STRONG = CHANCE / 4  # a weaker link counts only as an alert's best, so that it cannot fuse two groups
+_LARGEST = 100  # alerts in a group, beyond which it is cut at its weaker links
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Groups are numbered from 1, in the order of their first alerts. An alert may be a group by itself."""
+
+    alerts: Indices
+    """Positions in the graph."""
+    numbers: NDArray[np.int32]
+    """Each alert's group."""
+    earlier: Indices
+    """Positions of the earlier alerts that belong to some group."""
+    earlier_numbers: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return int(self.numbers.max(initial=0))
+
+    def column(self, num_nodes: int) -> NDArray[np.int32]:
+        """[nodes] each alert's group, and 0 for every other node."""
+        column = np.zeros(num_nodes, np.int32)
+        column[self.alerts] = self.numbers
+        return column
+
+
+def group_alerts(graph: Graph, alerts: Indices, earlier: Indices | None = None) -> Groups:
+    """Group the `alerts`, which are distinct positions, the highest score first.
+
+    A ring is often alerted over several days, so `earlier` alerts and known cases join groups and link them.
+    """
+    alerts = np.asarray(alerts, np.int64)
+    earlier = alerts[:0] if earlier is None or not len(alerts) else np.setdiff1d(earlier, alerts)
+    everyone = np.concatenate([alerts, earlier])
+    # Today's alerts are fewer, so a link between two of them says more than it does among all.
+    lists = [alerts] * bool(len(alerts)) + [everyone] * bool(len(earlier))
+    labels = _components(len(everyone), chain.from_iterable(_links(graph, nodes) for nodes in lists))
+    numbers = np.cumsum(labels == np.arange(len(labels)), dtype=np.int32)[labels]
+    joined = labels[len(alerts) :] < len(alerts)
+    return Groups(alerts, numbers[: len(alerts)], earlier[joined], numbers[len(alerts) :][joined])
+
+
+def _links(graph: Graph, alerts: Indices) -> Iterator[Links]:
+    places = np.full(graph.num_nodes, -1, np.int32)
+    places[alerts] = np.arange(len(alerts))
+    yield from structural_links(graph, alerts, places)
+    yield from timed_links(graph, places)
+
+
+def _components(count: int, found: Iterable[Links]) -> Indices:
+    """For each alert, the first of its group. A group that is too large loses its weaker links."""
+    parts = [links.where(links.chance <= CHANCE) for links in found]
+    if not parts:
+        return np.arange(count)
+    links = Links(*map(np.concatenate, zip(*parts, strict=True)))
+    links = links.where(links.first != links.second)
+    best = np.full(count, np.inf)
+    for ends in links[:2]:
+        np.minimum.at(best, ends, links.chance)
+    links = links.where(links.chance <= np.maximum(best[links.first], best[links.second]).clip(min=_STRONG))
+    labels = _first_connected(np.arange(count), links)
+    while True:
+        large = np.bincount(labels)[labels] > _LARGEST
+        links = links.where(large[links.first])
+        if not len(links.chance):
+            return labels
+        # The links of one shared partner are equally strong, so a large group of those alone stays whole.
+        strongest = np.full(count, np.inf)
+        np.minimum.at(strongest, labels[links.first], links.chance)
+        weaker = links.chance > strongest[labels[links.first]]
+        if not weaker.any():
+            return labels
+        links = links.where(~weaker | (links.chance < np.median(links.chance[weaker])))
+        labels = _first_connected(np.where(large, np.arange(count), labels), links)
+
+
+def _first_connected(labels: Indices, links: Links) -> Indices:
+    """Connected components, by hooking each root to a lower one and shortening the paths."""
+    first, second = links.first, links.second
+    while len(first):
+        np.minimum.at(labels, np.maximum(first, second), np.minimum(first, second))
+        while not np.array_equal(shorter := labels[labels], labels):
+            labels = shorter
+        first, second = labels[first], labels[second]
+        first, second = first[first != second], second[first != second]
+    return labels
