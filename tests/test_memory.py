@@ -1,11 +1,15 @@
+import weakref
+
 import numpy as np
 import pytest
+import torch
 
 from ocgnn_scale import OCGNN
 from ocgnn_scale.engine import Executor
 from ocgnn_scale.features.neighbors import TwoHops
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.system import memory
+from ocgnn_scale.system.pages import Pool
 from tests.samples import random_graph
 from tests.typed_samples import shops
 
@@ -49,3 +53,28 @@ def test_training_samples_a_first_hop_that_does_not_fit_in_memory(monkeypatch, g
     monkeypatch.setattr(memory, "stays_in_memory", lambda size: False)
     assert losses(fanout=(2, 2)) == pytest.approx(sampled, rel=1e-4)
     assert held != pytest.approx(sampled, rel=1e-4)
+
+
+def test_a_large_array_that_is_gone_gives_its_pages_to_the_next_as_zeros():
+    pool, size = Pool(), 9 << 20
+    pages, first = pool.take(size, reuse=True)
+    first[:] = 1
+    view = torch.from_numpy(first[5:].view(np.int8))
+    del first
+    other_pages, other = pool.take(size, reuse=True)
+    assert other_pages is not pages
+    assert view.all()
+
+    del view
+    again, second = pool.take(size + 4096, reuse=True)
+    assert again is pages
+    assert not second.any()
+    assert pool.live_bytes == len(other) + len(second)
+
+
+def test_spare_pages_make_way_for_an_array_that_they_do_not_suit():
+    pool = Pool()
+    first = weakref.ref(pool.take(9 << 20, reuse=True)[0])
+    assert first() is not None
+    pool.take(20 << 20, reuse=True)
+    assert first() is None

@@ -5,7 +5,6 @@ import mmap
 import os
 import resource
 import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -17,12 +16,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.system.files import require_space
+from ocgnn_scale.system.pages import Pool
 from ocgnn_scale.system.scratch import naming_tmpdir
 
 CHUNK_BYTES = 16 << 20
 """How much of an array a chunked pass handles at a time."""
 
-_held: dict[int, int] = {}  # bytes of each live array that `allocate` put in memory
+_pool = Pool()
 
 
 def capacity() -> int:
@@ -73,14 +73,13 @@ def allocate(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < 1 << 16:
         return np.zeros(shape, dtype)
-    if sum(_held.values()) + size > budget():
+    if _pool.live_bytes + size > budget():
         with tempfile.TemporaryFile() as file:
             reserve(file, size)
             return map_file(file, shape, dtype)
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    _held[id(pages)] = size
-    weakref.finalize(pages, _held.pop, id(pages))
-    return _over(pages, shape, dtype)
+    pages, zeros = _pool.take(size, reuse=capacity() == physical())  # spare regions count against a ulimit
+    prefer_huge_pages(pages)
+    return np.ndarray(shape, dtype, buffer=zeros)
 
 
 def reserve(file: IO[bytes], size: int) -> None:
@@ -94,7 +93,8 @@ def reserve(file: IO[bytes], size: int) -> None:
 
 def map_file(file: IO[bytes], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """A writable array over a whole open file. It outlives the file object."""
-    return _over(mmap.mmap(file.fileno(), 0), shape, dtype)
+    prefer_huge_pages(pages := mmap.mmap(file.fileno(), 0))
+    return np.ndarray(shape, dtype, buffer=pages)
 
 
 def prefer_huge_pages(pages: mmap.mmap) -> None:
@@ -111,8 +111,3 @@ def row_chunks(rows: int, row_bytes: int) -> Iterator[slice]:
     """Consecutive slices of `range(rows)`, each of about `CHUNK_BYTES`."""
     step = max(1, CHUNK_BYTES // max(1, row_bytes))
     return (slice(low, min(low + step, rows)) for low in range(0, rows, step))
-
-
-def _over(pages: mmap.mmap, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    prefer_huge_pages(pages)
-    return np.ndarray(shape, dtype, buffer=pages)
