@@ -5,6 +5,7 @@ That reads each edge once a layer, where batches would read a whole neighbourhoo
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ from ocgnn_scale.kernels import Neighbors
 
 _WRITE_COST = 6  # of a byte written to fresh pages, in bytes gathered
 
+Compute = Callable[..., Tensor]
+"""Gives a stage's output for a slice of the rows. It takes `out`, or `center` to give distances instead."""
+
 
 def layerwise(
     stages: Sequence[Stage], inputs: Inputs, center: Tensor | None = None, precomputes: bool = True
@@ -27,66 +31,79 @@ def layerwise(
     `precomputes` says whether training holds the first hop. The route depends on that, and not on whether
     `inputs` has it now, or a loaded model would round differently from the one that was saved.
     """
-    x, spare = inputs.x, None  # `spare` is a table that nothing reads any more
-    for stage in stages:
-        is_first_hop = precomputes and x is inputs.x
-        projected = None
-        if isinstance(stage, Convolution) and _projects_first(stage, x, inputs, is_first_hop):
-            projected, spare = _project(stage, x, inputs, spare), None
-        is_last = stage is stages[-1]
-        compute = _over_rows(stage, x, projected, inputs, is_first_hop, center if is_last else None)
-        if is_last and center is not None:
-            return inputs.map_rows("Scoring", compute)
-        x = inputs.write_rows("Layers", compute, stage.width, None if is_last else spare)
-        spare = projected
-    return x
+    compute = _first_stage(stages[0], inputs, precomputes)
+    for before, stage in pairwise(stages):
+        if isinstance(stage, Convolution) and _projects_first(stage, 4 * before.width, inputs):
+            compute = _on_projected_rows(stage, compute, inputs)
+        else:
+            [x] = inputs.write_rows("Layers", partial(_write, compute), before.width)
+            compute = _over_rows(stage, inputs, x, x)
+    if center is not None:
+        return inputs.map_rows("Scoring", partial(compute, center=center))
+    return inputs.write_rows("Layers", partial(_write, compute), stages[-1].width)[0]
 
 
-def _projects_first(stage: Convolution, x: Tensor, inputs: Inputs, is_first_hop: bool) -> bool:
-    """Whether the bytes that narrower rows spare each edge outweigh writing those rows for every node.
-
-    A first hop that training holds needs a twofold gain, because its aggregate is then already there.
-    """
-    wide, narrow = x.shape[1] * x.itemsize, 4 * stage.width
-    if not stage.reads_neighbors or stage.reduce == "max" or (is_first_hop and wide < 2 * narrow):
+def _projects_first(stage: Convolution, row_bytes: int, inputs: Inputs) -> bool:
+    """Whether the bytes that narrower rows spare each edge outweigh writing those rows for every node."""
+    if not stage.reads_neighbors or stage.reduce == "max":
         return False
-    return len(inputs.neighbors.indices) * (wide - narrow) > _WRITE_COST * len(x) * narrow
+    narrow = 4 * stage.width
+    return len(inputs.neighbors.indices) * (row_bytes - narrow) > _WRITE_COST * len(inputs.x) * narrow
 
 
-def _project(stage: Convolution, x: Tensor, inputs: Inputs, spare: Tensor | None) -> Tensor:
-    """`x @ weight`, computed once a node, so that every edge then moves a narrower row."""
+def _first_stage(stage: Stage, inputs: Inputs, precomputes: bool) -> Compute:
+    """A first hop that training holds is given up only for rows half as wide, since it is already there."""
+    x, row_bytes = inputs.x, inputs.x.shape[1] * inputs.x.itemsize
+    if not isinstance(stage, Convolution) or not stage.reads_neighbors:
+        return _over_rows(stage, inputs, x, x)
+    if _projects_first(stage, row_bytes, inputs) and not (precomputes and row_bytes < 8 * stage.width):
 
-    def write(rows: slice, out: Tensor) -> Tensor:
-        return kernels.aggregate(x, _themselves(inputs, rows), stage.weight, out=out)
+        def project(rows: slice, out: Tensor) -> list[Tensor]:
+            return [kernels.aggregate(x, _themselves(inputs, rows), stage.weight, out=out)]
 
-    return inputs.write_rows("Layers", write, stage.width, spare)
+        [messages] = inputs.write_rows("Layers", project, stage.width)
+        return _over_rows(stage, inputs, messages, x, applied=("weight",))
+    if not precomputes or (inputs.first_hop is None and x.dtype == torch.float32):
+        return _over_rows(stage, inputs, x, x)
+
+    def from_the_first_hop(rows: slice, **options: Any) -> Tensor:
+        if inputs.first_hop is not None:
+            return _apply(stage, inputs.first_hop, _themselves(inputs, rows), x, **options)
+        hop = kernels.aggregate(x, inputs.neighbors.select(rows), reduce=stage.reduce).to(x.dtype)
+        return _apply(stage, hop, in_place(inputs.neighbors.own[rows]), x[rows], **options)
+
+    return from_the_first_hop
 
 
-def _over_rows(
-    stage: Stage,
-    x: Tensor,
-    projected: Tensor | None,
-    inputs: Inputs,
-    is_first_hop: bool,
-    center: Tensor | None,
-) -> Callable[..., Tensor]:
-    """The function that gives the stage's output for a slice of the rows. It passes keywords on."""
-    compute = partial(stage.forward) if center is None else partial(stage.distance, center=center)
-    messages, block = x, inputs.neighbors.select
-    if projected is not None:
-        messages, compute = projected, partial(compute, projected=True)
-    elif not stage.reads_neighbors:
-        block = partial(_themselves, inputs)
-    elif is_first_hop and inputs.first_hop is not None:
-        messages, block = inputs.first_hop, partial(_themselves, inputs)
-    elif is_first_hop and x.dtype != torch.float32 and isinstance(stage, Convolution):
+def _on_projected_rows(stage: Convolution, before: Compute, inputs: Inputs) -> Compute:
+    """The stage, on rows that were multiplied by its weights as the stage before gave them.
 
-        def rounded_like_the_first_hop(rows: slice, **options: Any) -> Tensor:
-            hop = kernels.aggregate(x, inputs.neighbors.select(rows), reduce=stage.reduce).to(x.dtype)
-            return compute(hop, in_place(inputs.neighbors.own[rows]), x[rows], **options)
+    So every edge moves a narrower row, and the wide rows never reach memory.
+    """
+    weights = dict(stage.named_parameters())
 
-        return rounded_like_the_first_hop
-    return lambda rows, **options: compute(messages, block(rows), x, **options)
+    def project(rows: slice, *outputs: Tensor) -> list[Tensor]:
+        wide, block = before(rows), in_place(inputs.neighbors.own[rows])
+        pairs = zip(weights.values(), outputs, strict=True)
+        return [kernels.aggregate(wide, block, weight, out=out) for weight, out in pairs]
+
+    tables = inputs.write_rows("Layers", project, *[stage.width] * len(weights))
+    return _over_rows(stage, inputs, tables[0], tables[-1], applied=tuple(weights))
+
+
+def _over_rows(stage: Stage, inputs: Inputs, messages: Tensor, own: Tensor, **fixed: Any) -> Compute:
+    block = inputs.neighbors.select if stage.reads_neighbors else partial(_themselves, inputs)
+    return lambda rows, **options: _apply(stage, messages, block(rows), own, **fixed, **options)
+
+
+def _apply(stage: Stage, x: Tensor, block: Neighbors, own: Tensor, **options: Any) -> Tensor:
+    if "center" in options:
+        return stage.distance(x, block, own, **options)
+    return stage.forward(x, block, own, **options)
+
+
+def _write(compute: Compute, rows: slice, out: Tensor) -> list[Tensor]:
+    return [compute(rows, out=out)]
 
 
 def _themselves(inputs: Inputs, rows: Tensor | slice) -> Neighbors:

@@ -38,14 +38,9 @@ class Inputs:
         shape = (len(self.x), *width)
         return passes.map_rows(self.ranks, description, shape, compute, device=self.x.device)
 
-    def write_rows(
-        self, description: str, write: Callable[..., Tensor], width: int, spare: Tensor | None = None
-    ) -> Tensor:
-        """[N, width], filled by `write(rows, out=those rows)`. It reuses a large enough `spare`."""
-        shape = (len(self.x), width)
-        if spare is not None and spare.shape[1] >= width:
-            out = spare.view(-1)[: len(self.x) * width].view(shape)
-        else:
-            out = passes.allocate(self.ranks, shape, torch.float32, self.x.device)
-        passes.fill(self.ranks, description, [out], lambda rows: [write(rows, out=out[rows])])
-        return out
+    def write_rows(self, description: str, write: Callable[..., list[Tensor]], *widths: int) -> list[Tensor]:
+        """A table [N, width] for each width, filled by `write(rows, *those rows of each)`."""
+        shapes = ((len(self.x), width) for width in widths)
+        tables = [passes.allocate(self.ranks, shape, torch.float32, self.x.device) for shape in shapes]
+        passes.fill(self.ranks, description, tables, lambda rows: write(rows, *(out[rows] for out in tables)))
+        return tables

@@ -42,7 +42,7 @@ class Stage(nn.Module):
 class Convolution(Stage):
     """`reduce(neighbours) @ weight`, plus `own row @ own_weight` where there is a root.
 
-    Whole-graph scoring may multiply by `weight` beforehand, and then passes `projected`.
+    Whole-graph scoring may multiply the rows beforehand, and then names the weights that it has `applied`.
     """
 
     def __init__(self, inputs: int, width: int, reduce: Reduce = "mean", root: bool = False) -> None:
@@ -59,26 +59,27 @@ class Convolution(Stage):
         *,
         masks: Masks | None = None,
         out: Tensor | None = None,
-        projected: bool = False,
+        applied: tuple[str, ...] = (),
     ) -> Tensor:
         rounds = self.training and self.bf16_product and torch.is_grad_enabled()
         if masks is not None:
-            operands = self._operands(own, projected)
+            operands = self._operands(own, applied)
             return kernels.aggregate_with_dropout(
                 x, block, masks=masks, relu=self.relu, bf16_product=rounds, **operands
             )
         return kernels.aggregate(
-            x, block, relu=self.relu, out=out, bf16_product=rounds, **self._operands(own, projected)
+            x, block, relu=self.relu, out=out, bf16_product=rounds, **self._operands(own, applied)
         )
 
     def distance(
-        self, x: Tensor, block: Neighbors, own: Tensor, center: Tensor, projected: bool = False
+        self, x: Tensor, block: Neighbors, own: Tensor, center: Tensor, applied: tuple[str, ...] = ()
     ) -> Tensor:
-        return kernels.aggregate_distance(x, block, center, **self._operands(own, projected))
+        return kernels.aggregate_distance(x, block, center, **self._operands(own, applied))
 
-    def _operands(self, own: Tensor, projected: bool) -> dict[str, Any]:
-        root = {} if self.own_weight is None else {"own": own, "own_weight": self.own_weight}
-        return {"weight": None if projected else self.weight, "reduce": self.reduce, **root}
+    def _operands(self, own: Tensor, applied: tuple[str, ...]) -> dict[str, Any]:
+        own_weight = torch.eye(self.width, device=own.device) if "own_weight" in applied else self.own_weight
+        root = {} if own_weight is None else {"own": own, "own_weight": own_weight}
+        return {"weight": None if "weight" in applied else self.weight, "reduce": self.reduce, **root}
 
 
 class Linear(Convolution):
