@@ -126,7 +126,7 @@ def fuses_dropout(tensor: Tensor) -> bool:
 
 def uses_reference(name: str, device: torch.device) -> bool:
     """Whether any op of a training step is left to plain torch whose shapes, there, follow the data."""
-    ops = (op for op in parity.OPS if op not in ("running_quantile", "shared_neighbors", "average_trees"))
+    ops = (*CORE_OPS, "attend", "dropout", "histogram")
     return any(_find(op, name, device) is getattr(reference, op) for op in ops)
 
 

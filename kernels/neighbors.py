@@ -110,6 +110,17 @@ class Neighbors(NamedTuple):
         return Neighbors(*parts)
 
 
+class TimedRows(NamedTuple):
+    """A whole graph whose rows are each in order of time. A source may stand in a row many times."""
+
+    neighbors: Neighbors
+    times: Tensor  # [entries] float64
+    edges: Tensor  # [entries] int32 or int64: which edge each entry is
+
+    def to(self, device: torch.device | str) -> "TimedRows":
+        return TimedRows(self.neighbors.to(device), self.times.to(device), self.edges.to(device))
+
+
 class Aggregation(NamedTuple):
     """What back ends are given to compute `z = aggregate(x) @ weight + own[neighbors.own] @ own_weight`."""
 

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.kernels import reference
-from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce
+from ocgnn_scale.kernels.neighbors import Aggregation, Neighbors, Reduce, TimedRows
 
 OPS = (
     "sample_neighbors",
+    "sample_before",
     "relabel",
+    "number_new",
     "aggregate",
     "aggregate_distance",
     "attend",
@@ -25,6 +27,9 @@ OPS = (
 
 TOLERANCE = 2e-3
 """Of the quick check. It has room for a process that has allowed TF32; a wrong kernel is out by far more."""
+
+EPOCH = 1.7e9 + 0.5
+"""Where the times of `with_times` count from."""
 
 Arguments = tuple[Any, ...]
 
@@ -79,6 +84,13 @@ def with_factors(rows: Neighbors) -> Neighbors:
     return rows._replace(weight=weight, row_scale=row, column_scale=column, loop=loop)
 
 
+def with_times(rows: Neighbors) -> TimedRows:
+    """CSR rows whose entries have the times 1, 1, 2, 2 and so on, after a moment that float32 cannot hold."""
+    row, places = rows.entries()
+    times = EPOCH + (places - rows.start[row]).div(2, rounding_mode="floor").double() + 1
+    return TimedRows(rows, times, places.flip(0).to(rows.indices.dtype))
+
+
 def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Arguments]:
     """On a CPU only the types of a default run occur, since each further one is seconds of compiling."""
     graph = random_rows([3, 0, 1, 300, *range(2, 10), *[4] * 28], 40)
@@ -89,6 +101,13 @@ def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Argument
 
     if op == "sample_neighbors":
         yield graph, nodes if same_draws else nodes[graph.count[nodes] <= fanout], fanout, key, 1
+    elif op == "sample_before":
+        before = EPOCH + torch.tensor([2, 90, 9, 9, 0, *range(14)], dtype=torch.float64)
+        yield with_times(graph), nodes, before, fanout, True, key, 1
+        before = before if same_draws else before.clamp(max=EPOCH + 3)
+        yield with_times(graph), nodes, before, fanout, False, key, 1
+    elif op == "number_new":
+        yield nodes.long() * 2**33, torch.where(table < 0, -1, table.long() * 2**33)
     elif op == "relabel":
         yield nodes, table, torch.full((40,), -1, dtype=torch.int32)
     elif op == "dropout":
@@ -128,7 +147,7 @@ def _outcome(
     copies: dict[int, Tensor] = {}  # by identity, so that `own is x` stays true
 
     def copied(value: Any) -> Any:
-        if isinstance(value, Aggregation | Neighbors):
+        if isinstance(value, Aggregation | Neighbors | TimedRows):
             return type(value)(*map(copied, value))
         if isinstance(value, Tensor) and id(value) not in copies:
             copies[id(value)] = place(value.detach()).requires_grad_(value.requires_grad)

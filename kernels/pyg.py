@@ -3,6 +3,8 @@
 The ops that those packages have no part in come from `reference.py`.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pyg_lib
 import torch
@@ -12,7 +14,7 @@ from torch_sparse import SparseTensor
 
 from ocgnn_scale.kernels import reference
 from ocgnn_scale.kernels.backends import BackendError
-from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors, TimedRows
 
 
 def sample_neighbors(
@@ -20,14 +22,27 @@ def sample_neighbors(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The draws are pyg-lib's own. They follow from the key, the stream and the whole list of nodes."""
     rows = graph.select(nodes)
-    count = rows.count.clamp(max=fanout)
-    filled = (torch.arange(fanout) < count[:, None]).view(-1)
+    table = _sampled_table(rows, fanout, key, stream)
+    weight = None if graph.weight is None else table(graph.weight, 0)
+    return rows.count.clamp(max=fanout), table(graph.indices, -1), weight
+
+
+def sample_before(
+    rows: TimedRows, nodes: Tensor, before: Tensor, fanout: int, latest: bool, key: Tensor, stream: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """pyg-lib draws from rows that are cut short beforehand, since its own times must be whole numbers."""
+    if latest:  # nothing is drawn
+        return reference.sample_before(rows, nodes, before, fanout, latest, key, stream)
+    past = reference.rows_before(rows, nodes, before)
+    table = _sampled_table(past, fanout, key, stream)
+    return past.count, table(past.indices, -1), table(rows.edges, -1)
+
+
+def _sampled_table(rows: Neighbors, fanout: int, key: Tensor, stream: int) -> Callable[[Tensor, int], Tensor]:
+    """A function that lays out the sampled entries' values as a table [R · fanout], with some padding."""
+    filled = (torch.arange(fanout) < rows.count[:, None]).view(-1)
     places = _sampled_places(rows, fanout, hash((int(key), stream)) % 2**32)
-
-    def table(values: Tensor, padding: int) -> Tensor:
-        return values.new_full(filled.shape, padding).masked_scatter_(filled, values[places])
-
-    return count, table(graph.indices, -1), None if graph.weight is None else table(graph.weight, 0)
+    return lambda values, pad: values.new_full(filled.shape, pad).masked_scatter_(filled, values[places])
 
 
 def _sampled_places(rows: Neighbors, fanout: int, seed: int) -> Tensor:

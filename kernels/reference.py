@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors
+from ocgnn_scale.kernels.neighbors import Aggregation, Hints, Neighbors, TimedRows
 
 # SplitMix64's constants, as int64: torch has no unsigned arithmetic, but wraps around in the same way.
 GOLDEN = 0x9E3779B97F4A7C15 - 2**64
@@ -17,16 +17,61 @@ def sample_neighbors(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Counts [R], the table of neighbours [R · fanout] padded with -1, and their weights, padded with 0."""
     rows = graph.select(nodes)
-    degree, draws = rows.count.long(), _draws(key, stream, nodes, fanout)
-    picks = torch.arange(fanout, device=nodes.device).repeat(len(nodes), 1)
+    places = _uniform_places(rows, _draws(key, stream, nodes, fanout))
+    weight = None if graph.weight is None else _take(graph.weight, places, 0)
+    return rows.count.clamp(max=fanout), _take(graph.indices, places, -1), weight
+
+
+def sample_before(
+    rows: TimedRows, nodes: Tensor, before: Tensor, fanout: int, latest: bool, key: Tensor, stream: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """How many entries are eligible [R], and the tables [R · fanout] of neighbours and of edges."""
+    past = rows_before(rows, nodes, before)
+    if latest:
+        picks = (past.count - fanout).clamp(min=0)[:, None] + torch.arange(fanout, device=nodes.device)
+        places = _places(past, picks)
+    else:
+        counters = torch.arange(len(nodes), device=nodes.device)
+        places = _uniform_places(past, _draws(key, stream, counters, fanout))
+    return past.count, _take(past.indices, places, -1), _take(rows.edges, places, -1)
+
+
+def rows_before(rows: TimedRows, nodes: Tensor, before: Tensor) -> Neighbors:
+    """The nodes' rows, each cut short at its time. Bisection finds the count a bit at a time."""
+    whole = rows.neighbors.select(nodes)
+    count = torch.zeros_like(whole.count)
+    for bit in reversed(range(len(rows.times).bit_length())):
+        more = count.long() + (1 << bit)
+        last = torch.where(more <= whole.count, whole.start + more - 1, -1)
+        count = torch.where(_take(rows.times, last, torch.inf) < before, more.int(), count)
+    return whole._replace(count=count)
+
+
+def _uniform_places(rows: Neighbors, draws: Tensor) -> Tensor:
+    """The places in `rows.indices` of a distinct entry for each of `draws` [R, fanout], or -1."""
+    degree, fanout = rows.count.long(), draws.shape[1]
+    picks = torch.arange(fanout, device=draws.device).repeat(len(draws), 1)
     for j in range(fanout):  # Floyd: draw from 0..top, and take top itself if that one is taken
         top = degree - fanout + j
         pick = (draws[:, j] * (top + 1)) >> 32
         taken = (picks[:, :j] == pick[:, None]).any(1)
         picks[:, j] = torch.where(degree > fanout, torch.where(taken, top, pick), j)
-    places = torch.where(picks < degree[:, None], rows.start[:, None] + picks, -1).view(-1)
-    weight = None if graph.weight is None else _take(graph.weight, places, 0)
-    return rows.count.clamp(max=fanout), _take(graph.indices, places, -1), weight
+    return _places(rows, picks)
+
+
+def _places(rows: Neighbors, picks: Tensor) -> Tensor:
+    return torch.where(picks < rows.count[:, None], rows.start[:, None] + picks, -1).view(-1)
+
+
+def number_new(known: Tensor, met: Tensor) -> tuple[Tensor, Tensor]:
+    """Where in `met` each new value first stands, and the number of each of `met`."""
+    distinct, inverse = torch.cat([known, met]).unique(return_inverse=True)
+    places = torch.arange(len(inverse), device=met.device)
+    first = torch.full_like(distinct, len(places)).scatter_reduce(0, inverse, places, "amin")
+    first = first[inverse[len(known) :]]  # for each of `met`, where its value first stands
+    is_new = (first == places[len(known) :]) & (met >= 0)
+    numbers = torch.cat([places[: len(known)], len(known) - 1 + is_new.cumsum(0)])
+    return is_new.nonzero()[:, 0], torch.where(met >= 0, numbers[first], -1)
 
 
 def relabel(nodes: Tensor, indices: Tensor, slots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -174,7 +219,7 @@ def _shift(z: Tensor, bits: int) -> Tensor:
     return (z >> bits) & ((1 << (64 - bits)) - 1)
 
 
-def _take(values: Tensor, places: Tensor, padding: int) -> Tensor:
+def _take(values: Tensor, places: Tensor, padding: float) -> Tensor:
     """`values[places]`, with `padding` where the place is -1."""
     if not len(values):
         return values.new_full(places.shape, padding)

@@ -29,6 +29,26 @@ def sample_neighbors(
     is padding. Weights and scales are carried over, so a sampled mean estimates the full one without bias.
     A key held in an int64 tensor can change between replays of a CUDA graph.
     """
+    nodes = checked_nodes(neighbors, nodes, fanout)
+    if fanout == -1:
+        return neighbors.select(nodes)
+    sample = kernel("sample_neighbors", nodes)
+    count, table, weight = sample(neighbors, nodes, fanout, key_tensor(key, nodes), stream)
+    return Neighbors(
+        table_starts(count, fanout),
+        count,
+        table,
+        nodes,
+        neighbors.num_sources,
+        fanout,
+        weight,
+        column_scale=neighbors.column_scale,
+        **neighbors.row_factors(nodes),
+    )
+
+
+def checked_nodes(neighbors: Neighbors, nodes: Tensor, fanout: int) -> Tensor:
+    """The nodes to sample for, as a back end takes them."""
     if nodes.ndim != 1 or nodes.dtype not in (torch.int32, torch.int64):
         raise ValueError(f"nodes must be a vector of integers, not {nodes.dtype} {list(nodes.shape)}")
     if nodes.device != neighbors.indices.device:
@@ -39,24 +59,12 @@ def sample_neighbors(
         check_range("nodes", nodes, -1, neighbors.num_rows)
     else:  # an error would need a wait for the device, so a node that does not exist becomes padding
         nodes = torch.where((nodes >= 0) & (nodes < neighbors.num_rows), nodes, -1)
-    nodes = nodes.to(neighbors.indices.dtype).contiguous()
-    if fanout == -1:
-        return neighbors.select(nodes)
-    sample = kernel("sample_neighbors", nodes)
-    count, table, weight = sample(neighbors, nodes, fanout, _key_tensor(key, nodes), stream)
-    size = nodes.shape[0]
-    start = torch.arange(0, size * fanout, fanout, device=nodes.device) if fanout else count.long()
-    return Neighbors(
-        start,
-        count,
-        table,
-        nodes,
-        neighbors.num_sources,
-        fanout,
-        weight,
-        column_scale=neighbors.column_scale,
-        **neighbors.row_factors(nodes),
-    )
+    return nodes.to(neighbors.indices.dtype).contiguous()
+
+
+def table_starts(count: Tensor, fanout: int) -> Tensor:
+    """Where each row of a sampled table begins."""
+    return torch.arange(0, count.shape[0] * fanout, fanout, device=count.device) if fanout else count.long()
 
 
 def relabel(neighbors: Neighbors, slots: Tensor | None = None) -> tuple[Tensor, Neighbors]:
@@ -92,7 +100,7 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: in
     check_masks(x.shape[0], nodes, rate, x.device)
     if rate == 0:
         return x
-    arguments = nodes.contiguous(), rate, _key_tensor(key, x), stream
+    arguments = nodes.contiguous(), rate, key_tensor(key, x), stream
     drop: Callable[..., Tensor] = kernel("dropout", x)
     if not needs_gradient(x):
         return drop(x.contiguous(), *arguments)
@@ -120,5 +128,5 @@ class _Dropout(torch.autograd.Function):
         return ctx.drop(grad.contiguous(), *ctx.arguments), None, None
 
 
-def _key_tensor(key: int | Tensor, like: Tensor) -> Tensor:
+def key_tensor(key: int | Tensor, like: Tensor) -> Tensor:
     return torch.as_tensor(key, dtype=torch.int64, device=like.device).view(1)

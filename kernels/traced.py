@@ -155,6 +155,8 @@ def _untraced(op: str, place: int) -> Callable[..., Any]:
 
 
 sample_neighbors = _untraced("sample_neighbors", 1)
+sample_before = _untraced("sample_before", 1)
+number_new = _untraced("number_new", 1)
 relabel = _untraced("relabel", 2)
 shared_neighbors = _untraced("shared_neighbors", 2)
 average_trees = _untraced("average_trees", 0)

@@ -65,7 +65,7 @@ def _sample(
             start, degree = (rows.start[node], rows.counts[node]) if node >= 0 else (0, 0)
             count[i] = min(degree, fanout)
             if degree > fanout:
-                _choose(node_state(key, stream, node), degree, fanout, table, i * fanout, rows.indices, start)
+                choose(node_state(key, stream, node), degree, fanout, table, i * fanout, rows.indices, start)
             else:
                 prefetch(rows.indices, start)
                 prefetch(rows.indices, start + degree - 1)
@@ -86,7 +86,7 @@ def _sample(
 
 
 @inline
-def _choose(
+def choose(
     state: int, degree: int, fanout: int, table: Array, first: int, indices: Array, start: int
 ) -> None:
     """Floyd: draw from 0..top, and take top itself if that one is taken.

@@ -8,9 +8,9 @@ from ocgnn_scale.kernels.gpu.aggregation import aggregate
 from ocgnn_scale.kernels.gpu.attention import attend
 from ocgnn_scale.kernels.gpu.counting import histogram, relabel
 from ocgnn_scale.kernels.gpu.distance import aggregate_distance
-from ocgnn_scale.kernels.gpu.sampling import dropout, sample_neighbors
+from ocgnn_scale.kernels.gpu.sampling import dropout, sample_before, sample_neighbors
 from ocgnn_scale.kernels.gpu.triangles import shared_neighbors
-from ocgnn_scale.kernels.reference import average_trees, running_quantile  # their shapes are static as it is
+from ocgnn_scale.kernels.reference import average_trees, number_new, running_quantile  # plain torch serves
 
 __all__ = [
     "aggregate",
@@ -19,8 +19,10 @@ __all__ = [
     "average_trees",
     "dropout",
     "histogram",
+    "number_new",
     "relabel",
     "running_quantile",
+    "sample_before",
     "sample_neighbors",
     "shared_neighbors",
 ]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ocgnn_scale.kernels.gpu.launch import blocks, launch, power_of_two, tile
 from ocgnn_scale.kernels.gpu.rows import load_rows, row_tile, store_rows
-from ocgnn_scale.kernels.neighbors import Neighbors
+from ocgnn_scale.kernels.neighbors import Neighbors, TimedRows
 
 _PICKS = 1024  # in one program's tile
 
@@ -39,6 +39,37 @@ def sample_neighbors(
         COLUMNS=columns,
     )
     return counts, table, weights
+
+
+def sample_before(
+    timed: TimedRows, nodes: Tensor, before: Tensor, fanout: int, latest: bool, key: Tensor, stream: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    graph, size, columns = timed.neighbors, len(nodes), power_of_two(fanout)
+    rows = max(_PICKS // max(columns, 4), 1)
+    eligible = nodes.new_empty(size, dtype=torch.int32)
+    table, found = graph.indices.new_empty(size * fanout), timed.edges.new_empty(size * fanout)
+    launch(
+        _sample_before,
+        (blocks(size, rows),),
+        nodes,
+        before,
+        graph.start.contiguous(),
+        graph.count.contiguous(),
+        graph.indices,
+        timed.times,
+        timed.edges,
+        key,
+        stream,
+        eligible,
+        table,
+        found,
+        size,
+        LATEST=latest,
+        FANOUT=fanout,
+        ROWS=rows,
+        COLUMNS=columns,
+    )
+    return eligible, table, found
 
 
 def dropout(x: Tensor, nodes: Tensor, rate: float, key: Tensor, stream: int) -> Tensor:
@@ -82,16 +113,7 @@ def _sample(
     row, slot = row_tile(ROWS), tl.arange(0, COLUMNS)[None, :]
     node = tl.load(nodes + row, row < rows, -1)
     first, degree = tl.load(start + node, node >= 0, 0), tl.load(count + node, node >= 0, 0)
-    state = _state(key, stream, node)
-
-    picks = tl.full([ROWS, COLUMNS], -1, tl.int32)
-    for j in range(FANOUT):  # Floyd: draw from 0..top, and take top itself if that one is taken
-        top = degree - FANOUT + j
-        state += _golden()
-        pick = ((_draw(state) * (top + 1)) >> 32).to(tl.int32)
-        taken = tl.max((picks == pick[:, None]).to(tl.int32), 1) > 0
-        picks = tl.where(slot == j, tl.where(taken, top, pick)[:, None], picks)
-    picks = tl.where((degree > FANOUT)[:, None], picks, slot)
+    picks = _choose(_state(key, stream, node), degree, slot, FANOUT, ROWS, COLUMNS)
 
     size = tl.minimum(degree, FANOUT)
     place, present = first[:, None] + picks, slot < size[:, None]
@@ -100,6 +122,62 @@ def _sample(
     tl.store(table + target, tl.load(indices + place, present, -1), inside)
     if weight is not None:
         tl.store(weights + target, tl.load(weight + place, present, 0.0), inside)
+
+
+@triton.jit(do_not_specialize=["stream", "rows"])
+def _sample_before(
+    nodes,
+    before,
+    start,
+    count,
+    indices,
+    times,
+    edges,
+    key,
+    stream,
+    eligible,
+    table,
+    found,
+    rows,
+    LATEST: tl.constexpr,
+    FANOUT: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    row, slot = row_tile(ROWS), tl.arange(0, COLUMNS)[None, :]
+    node, moment = tl.load(nodes + row, row < rows, -1), tl.load(before + row, row < rows, 0.0)
+    first, span = tl.load(start + node, node >= 0, 0), tl.load(count + node, node >= 0, 0)
+
+    degree, longest = tl.full([ROWS], 0, tl.int32), tl.max(span)
+    while longest > 0:  # the first entry that is not before the moment is in degree..degree + span
+        half = span // 2
+        is_before = (span > 0) & (tl.load(times + first + degree + half, span > 0, 0.0) < moment)
+        degree = tl.where(is_before, degree + half + 1, degree)
+        span, longest = tl.where(is_before, span - half - 1, half), longest // 2
+
+    size = tl.minimum(degree, FANOUT)
+    if LATEST:
+        picks = (degree - size)[:, None] + slot
+    else:
+        picks = _choose(_state(key, stream, row), degree, slot, FANOUT, ROWS, COLUMNS)
+    place, present = first[:, None] + picks, slot < size[:, None]
+    target, inside = row[:, None] * FANOUT + slot, (row < rows)[:, None] & (slot < FANOUT)
+    tl.store(eligible + row, degree, row < rows)
+    tl.store(table + target, tl.load(indices + place, present, -1), inside)
+    tl.store(found + target, tl.load(edges + place, present, -1), inside)
+
+
+@triton.jit
+def _choose(state, degree, slot, FANOUT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """[ROWS, COLUMNS] distinct places in each row. A row that is short enough is taken whole."""
+    picks = tl.full([ROWS, COLUMNS], -1, tl.int32)
+    for j in range(FANOUT):  # Floyd: draw from 0..top, and take top itself if that one is taken
+        top = degree - FANOUT + j
+        state += _golden()
+        pick = ((_draw(state) * (top + 1)) >> 32).to(tl.int32)
+        taken = tl.max((picks == pick[:, None]).to(tl.int32), 1) > 0
+        picks = tl.where(slot == j, tl.where(taken, top, pick)[:, None], picks)
+    return tl.where((degree > FANOUT)[:, None], picks, slot)
 
 
 @triton.jit(do_not_specialize=["stream", "rows"])

@@ -1,5 +1,7 @@
 """pyg-lib, torch-sparse and torch-scatter as oracles of our kernels, and the `pyg` back end in use."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,7 @@ from ocgnn_scale.kernels import (
     use_backend,
 )
 from ocgnn_scale.kernels.parity import random_values
+from tests.sampling.timed_graphs import STEPS, timed_graph
 
 pyg_lib = pytest.importorskip("pyg_lib")
 torch_scatter = pytest.importorskip("torch_scatter")
@@ -135,3 +138,48 @@ def test_a_data_with_a_sparse_tensor_scores_as_its_graph_does(graph, csr):
         for given in (graph, Data(torch.tensor(graph.x), adj_t=adj_t))
     ]
     np.testing.assert_array_equal(*scores)
+
+
+def eligible_edges(batch, edges):
+    return sorted(zip(batch.tolist(), edges.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("backend", ["auto", "pyg"])
+@pytest.mark.parametrize(
+    ("strategy", "fanout"), [("uniform", [-1, -1]), ("uniform", [999, 999]), ("last", [4, 3, 2])]
+)
+@pytest.mark.parametrize("timed", ["edge_time", "node_time"])
+def test_temporal_sampling_finds_the_edges_that_pyg_lib_finds(timed, strategy, fanout, backend):
+    """pyg-lib takes what is at or before a time, and we what is before it: its times are a step earlier."""
+    rng = np.random.default_rng(1)
+    graph = timed_graph(NODES, 1500, directed=True)
+    (events,) = graph.events
+    if timed == "edge_time":
+        kept = np.flatnonzero(events.sources != events.targets)
+        sources, targets, times = events.sources[kept], events.targets[kept], events.times[kept]
+        stamps = events.times
+    else:
+        graph = replace(graph, events=(), node_times=rng.integers(STEPS, size=NODES).astype(float))
+        sources, targets = graph.indices, np.arange(NODES).repeat(graph.degrees)
+        kept, times, stamps = np.arange(len(sources)), graph.node_times[sources], graph.node_times
+    order = np.lexsort((times, targets))
+    indptr = torch.tensor(np.r_[0, np.bincount(targets, minlength=NODES).cumsum()])
+    stamps = torch.tensor(times[order] if timed == "edge_time" else stamps).long()
+    seeds, moments = torch.tensor(rng.integers(40, size=30)), torch.tensor(rng.integers(STEPS, size=30))
+
+    def theirs(seed_time):
+        row, _, nodes, places, *_ = pyg_lib.sampler.neighbor_sample(
+            *(indptr, torch.tensor(sources[order]).long(), seeds, fanout),
+            **{timed: stamps, "seed_time": seed_time, "disjoint": True, "temporal_strategy": strategy},
+        )
+        return eligible_edges(nodes[row, 0], kept[order][places])
+
+    with use_backend(backend):
+        loader = NeighborLoader(
+            graph, seeds, fanout, times=moments, temporal_strategy=strategy, shuffle=False
+        )
+        found = next(iter(loader)).subgraph()
+    ours = eligible_edges(found.batch[found.edge_index[1]], found.edge_number)
+    assert len(ours) > 300
+    assert ours == theirs(moments - 1)
+    assert ours != theirs(moments)

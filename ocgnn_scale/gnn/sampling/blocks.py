@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
-from ocgnn_scale.gnn.sampling.subgraph import Subgraph, merge_blocks
+from ocgnn_scale.gnn.sampling.subgraph import EdgeTable, Subgraph, merge_blocks
 from ocgnn_scale.kernels import Neighbors
 
 
@@ -25,6 +25,12 @@ class Batch(NamedTuple):
     sampled_edges: Tensor  # int64 scalar
     first_hop: Tensor | None = None  # like x: the first block's aggregate, where it was computed beforehand
     y: Tensor | None = None  # the labels of the whole graph, where it has any
+    # The rest are set in a temporal batch.
+    seed_time: Tensor | None = None  # float64 [seeds]
+    input_id: Tensor | None = None  # int64 [seeds]: each one's place among the loader's seeds
+    edge_table: EdgeTable | None = None
+    trees: list[Tensor] | None = None  # like `nodes`: the seed whose tree each row is in
+    edges: list[Tensor] | None = None  # like each block's `indices`: the edge's number in `edge_table`
 
     @property
     def seeds(self) -> Tensor:
@@ -34,7 +40,11 @@ class Batch(NamedTuple):
         """The batch as one graph, with the seeds first. Its `n_id` are rows of `x`."""
         if self.first_hop is not None:
             raise ValueError("a batch with a precomputed first hop lacks the edges of that hop")
-        return merge_blocks(self.blocks)
+        subgraph = merge_blocks(self.blocks, self.trees[0] if self.trees else None, self.edges)
+        if self.edge_table is None or subgraph.edge_number is None:
+            return subgraph
+        attributes: dict[str, Any] = self.edge_table.at(subgraph.edge_number)
+        return subgraph._replace(**attributes)
 
     def to_pyg(self) -> Any:
         """The `torch_geometric.data.Data` that PyG's `NeighborLoader` would yield, with the seeds first."""
@@ -45,6 +55,8 @@ class Batch(NamedTuple):
             x=subgraph.gather(self.x).float(),
             y=None if self.y is None else subgraph.gather(self.y, padding=-1).long(),
             batch_size=subgraph.batch_size,
+            seed_time=self.seed_time,
+            input_id=self.input_id,
             **subgraph._asdict(),
         )
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale import kernels
-from ocgnn_scale.gnn.sampling.subgraph import number_new
+from ocgnn_scale.gnn.sampling.subgraph import TREE_SHIFT, EdgeTable
 from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.kernels.neighbors import take
@@ -45,6 +45,9 @@ class TypedBlock(NamedTuple):
         RelationKey, Neighbors
     ]  # a row for each node of the target type, pointing into the source type
     own: dict[str, Neighbors]  # by type: rows that gather the nodes themselves
+    # The rest are filled in a temporal batch.
+    trees: dict[str, Tensor] = {}  # like `nodes`: the seed whose tree each row is in  # noqa: RUF012
+    edges: dict[RelationKey, Tensor] = {}  # like each relation's `indices`: edge numbers  # noqa: RUF012
 
 
 class TypedBatch(NamedTuple):
@@ -56,6 +59,9 @@ class TypedBatch(NamedTuple):
     sampled_edges: Tensor  # int64 scalar
     first_hop: dict[str, Tensor]  # like x: aggregates of the relations that the first block then lacks
     y: Tensor | None = None  # the labels of the seeds' type, where it has any
+    seed_time: Tensor | None = None  # these three are set in a temporal batch
+    input_id: Tensor | None = None
+    edge_table: dict[RelationKey, EdgeTable] | None = None
 
     @property
     def seeds(self) -> Tensor:
@@ -73,12 +79,16 @@ class TypedBatch(NamedTuple):
         if self.first_hop:
             raise ValueError("a batch with a precomputed first hop lacks the edges of that hop")
         (entity,), data = self.blocks[-1].nodes, HeteroData()
-        sources, first = renumber(self.blocks[0])
+        if self.edge_table is None:
+            sources, first = renumber(self.blocks[0])
+        else:
+            sources, trees, first = renumber_trees(self.blocks[0])
         rows = torch.arange(len(self.seeds), device=self.seeds.device)  # a node has one row in all blocks
         met = {name: rows if name == entity else rows[:0] for name in self.x}
         nodes_by_hop = {name: [len(found)] for name, found in met.items()}
         edges: dict[RelationKey, list[Tensor]] = {key: [] for block in self.blocks for key in block.relations}
         weights: dict[RelationKey, list[Tensor]] = {}
+        numbers: dict[RelationKey, list[Tensor]] = {key: [] for key in edges}
         for block in (*self.blocks[:0:-1], first):
             before = dict(met)
             for key, parts in edges.items():
@@ -87,12 +97,13 @@ class TypedBatch(NamedTuple):
                     begin = len(before[key[2]]) - nodes_by_hop[key[2]][-1]
                     frontier = block.relations[key].select(before[key[2]][begin:])
                     target, places = frontier.entries()
-                    new, source = number_new(met[key[0]], frontier.indices[places].long())
-                    met[key[0]], parts[-1] = (
-                        torch.cat([met[key[0]], new]),
-                        torch.stack([source, begin + target]),
-                    )
-                    if frontier.weight is not None:
+                    read = frontier.indices[places].long()
+                    new, source = kernels.number_new(met[key[0]], read)
+                    met[key[0]] = torch.cat([met[key[0]], read[new]])
+                    parts[-1] = torch.stack([source, begin + target])
+                    if block.edges:
+                        numbers[key].append(block.edges[key][places].long())
+                    elif frontier.weight is not None:
                         weights.setdefault(key, []).append(frontier.weight[places])
             for name, counts in nodes_by_hop.items():
                 counts.append(len(met[name]) - len(before[name]))
@@ -109,6 +120,12 @@ class TypedBatch(NamedTuple):
             data[key].num_sampled_edges = [part.shape[1] for part in parts]
             if key in weights:
                 data[key].edge_weight = torch.cat(weights[key])
+        if self.edge_table is not None:
+            data[entity].seed_time, data[entity].input_id = self.seed_time, self.input_id
+            for name in self.x:
+                data[name].batch = trees.get(name, rows)[met[name]]
+            for key, parts in numbers.items():
+                data[key].update(self.edge_table[key].at(torch.cat(parts)))
         return data
 
 
@@ -175,6 +192,31 @@ def renumber(
         sources[key[0]], renumbered[key] = kernels.relabel(
             rows._replace(own=known, column_scale=None), slots[key[0]] if slots else None
         )
+    return sources, _pointing_into(sources, block, renumbered)
+
+
+def renumber_trees(block: TypedBlock) -> tuple[dict[str, Tensor], dict[str, Tensor], TypedBlock]:
+    """`renumber` for a temporal block: a node is listed once in each tree. It gives those trees too."""
+    shifted = {name: trees << TREE_SHIFT for name, trees in block.trees.items()}
+    listed, renumbered = {name: shifted[name] | nodes for name, nodes in block.nodes.items()}, {}
+    for key, rows in block.relations.items():
+        if rows.fanout is None:
+            met = shifted[key[2]].repeat_interleave(rows.count) | rows.indices
+        else:  # padding has every bit set, and so stays -1
+            met = (shifted[key[2]][:, None] | rows.indices.view(rows.num_rows, rows.fanout)).view(-1)
+        known = listed.get(key[0], met[:0])
+        new, places = kernels.number_new(known, met)
+        listed[key[0]] = torch.cat([known, met.index_select(0, new)])
+        renumbered[key] = rows._replace(indices=places.int())
+    sources = {name: values.int() for name, values in listed.items()}  # which keeps the low bits
+    trees = {name: values >> TREE_SHIFT for name, values in listed.items()}
+    return sources, trees, _pointing_into(sources, block, renumbered)
+
+
+def _pointing_into(
+    sources: Mapping[str, Tensor], block: TypedBlock, renumbered: dict[RelationKey, Neighbors]
+) -> TypedBlock:
+    """The block with its `renumbered` relations, and with all else pointing into `sources` too."""
     own = {}
     for name, nodes in block.nodes.items():
         places = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device).masked_fill_(nodes < 0, -1)
@@ -183,4 +225,4 @@ def renumber(
         read, scale = sources[key[0]], block.relations[key].column_scale
         scale = None if scale is None else take(scale, read)
         renumbered[key] = rows._replace(own=own[key[2]].own, num_sources=len(read), column_scale=scale)
-    return sources, TypedBlock(block.nodes, renumbered, own)
+    return block._replace(relations=renumbered, own=own)

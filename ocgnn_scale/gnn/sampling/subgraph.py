@@ -6,7 +6,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ocgnn_scale.kernels import Neighbors
+from ocgnn_scale.kernels import Neighbors, number_new
+
+TREE_SHIFT = 32
+"""A node in one seed's tree is the value `tree << TREE_SHIFT | node`."""
+
+
+class EdgeTable(NamedTuple):
+    """What a relation holds for each of its edges, by the numbers in a temporal batch's `edges`."""
+
+    time: Tensor | None = None  # float64
+    weight: Tensor | None = None  # float32, with no normalisation
+    row: Tensor | None = None  # int64: the edge's row in its table, where that is not its number
+
+    def at(self, edges: Tensor) -> dict[str, Tensor]:
+        """The attributes of some edges, under PyG's names."""
+        names = {"e_id": self.row, "edge_time": self.time, "edge_weight": self.weight}
+        found = {name: column[edges] for name, column in names.items() if column is not None}
+        return {"edge_number": edges, "e_id": edges} | found
 
 
 class Subgraph(NamedTuple):
@@ -17,6 +34,11 @@ class Subgraph(NamedTuple):
     edge_weight: Tensor | None  # float32 [e]: the graph's own weights, with no normalisation
     num_sampled_nodes: list[int]  # the seeds, then the new nodes of each hop
     num_sampled_edges: list[int]  # of each hop
+    # The rest are set in a temporal batch.
+    batch: Tensor | None = None  # int64 [n]: the seed whose tree each node is in
+    edge_number: Tensor | None = None  # int64 [e]: as in the batch's `edges`
+    e_id: Tensor | None = None  # int64 [e]: each edge's row in its table
+    edge_time: Tensor | None = None  # float64 [e]
 
     @property
     def batch_size(self) -> int:
@@ -29,40 +51,43 @@ class Subgraph(NamedTuple):
         return rows.index_fill_(0, (self.n_id[: self.batch_size] < 0).nonzero()[:, 0], padding)
 
 
-def merge_blocks(blocks: Sequence[Neighbors]) -> Subgraph:
+def merge_blocks(
+    blocks: Sequence[Neighbors], trees: Tensor | None = None, edges: Sequence[Tensor] | None = None
+) -> Subgraph:
     """Join a batch's blocks, given outermost first, into one graph.
 
     Each block samples anew for every node met so far. PyG samples a node's neighbours once, at the hop that
     first meets it, so only those rows are kept. A node has the same row number in every block that holds it.
+    A temporal batch gives the `trees` of the outermost block's rows, and each block's `edges`.
     """
     outermost = blocks[0]
     nodes = torch.arange(blocks[-1].num_rows, device=outermost.own.device)  # as rows, until the last hop
     sampled_nodes, sampled_edges = [len(nodes)], []
-    edges, weights = [nodes.new_empty(2, 0)], []
-    for block in reversed(blocks):
+    pairs, weights, numbers = [nodes.new_empty(2, 0)], [], []
+    for depth, block in reversed(list(enumerate(blocks))):
         first = len(nodes) - sampled_nodes[-1]
-        frontier = block.select(nodes[first:])
+        frontier, rows = block.select(nodes[first:]), nodes
         if block is outermost:  # it points into the features, and not into another block
-            nodes = block.own[nodes].long()
+            nodes = block.own[rows].long()
         if block.indices is block.own:  # a layer that reads only the node itself
             continue
         target, places = frontier.entries()
-        new, source = number_new(nodes, block.indices[places].long())
-        nodes = torch.cat([nodes, new])
+        met = block.indices[places].long()
+        if block is outermost and trees is not None:
+            shifted = trees[rows] << TREE_SHIFT
+            nodes, met = nodes | shifted, met | shifted[first + target]
+        new, source = number_new(nodes, met)
+        nodes = torch.cat([nodes, met[new]])
         sampled_nodes.append(len(new))
         sampled_edges.append(len(source))
-        edges.append(torch.stack([source, first + target]))
-        if block.weight is not None:
+        pairs.append(torch.stack([source, first + target]))
+        if edges is not None:
+            numbers.append(edges[depth][places].long())
+        elif block.weight is not None:
             weights.append(block.weight[places])
     edge_weight = torch.cat(weights) if weights else None
-    return Subgraph(nodes, torch.cat(edges, 1), edge_weight, sampled_nodes, sampled_edges)
-
-
-def number_new(known: Tensor, met: Tensor) -> tuple[Tensor, Tensor]:
-    """The nodes of `met` that are new, and the place of each of `met` once they follow the `known` ones."""
-    distinct, inverse = torch.cat([known, met]).unique(return_inverse=True)
-    place = torch.full_like(distinct, -1)
-    place.scatter_reduce_(0, inverse[: len(known)], torch.arange(len(known), device=known.device), "amax")
-    is_new = place < 0
-    place = torch.where(is_new, len(known) - 1 + is_new.cumsum(0), place)
-    return distinct[is_new], place[inverse[len(known) :]]
+    subgraph = Subgraph(nodes, torch.cat(pairs, 1), edge_weight, sampled_nodes, sampled_edges)
+    if trees is None:
+        return subgraph
+    n_id = nodes & ((1 << TREE_SHIFT) - 1)
+    return subgraph._replace(n_id=n_id, batch=nodes >> TREE_SHIFT, edge_number=torch.cat(numbers))
