@@ -18,6 +18,7 @@ from ocgnn_scale import progress
 from ocgnn_scale.datasets import as_graph
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
+from ocgnn_scale.decision.budget import checked_top, locate_excluded, within_budget
 from ocgnn_scale.decision.calibration import Cut
 from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
@@ -133,17 +134,30 @@ class OCGNN(Settings):
 
     @_plain_torch()
     def score_table(
-        self, graph: Any, nodes: Any = None, *, false_alarm_rate: float | None = None, ranks: Ranks = SOLO
+        self,
+        graph: Any,
+        nodes: Any = None,
+        *,
+        false_alarm_rate: float | None = None,
+        top: int | None = None,
+        exclude: Any = None,
+        ranks: Ranks = SOLO,
     ) -> Columns:
         """The columns of `scores.csv`, in the order of the graph's nodes, or of `nodes`.
 
         The graph is compared with the training graph, and where ordinary nodes have moved, the threshold is
         set again. `drift_` then says what was found. Given `nodes`, the results are those of the full pass.
+
+        `top` flags exactly that many, the highest, in place of the threshold. `exclude` are never flagged:
+        ids, a mask, or the path of a list, of earlier results or of a folder of those.
         """
+        top = checked_top(top, false_alarm_rate)
         if false_alarm_rate is not None:
             self._model().calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
         scoring = self._scoring(graph, nodes, ranks, flags=True)
-        return scoring.table(self._compare(scoring, false_alarm_rate))
+        excluded = locate_excluded(scoring.graph, exclude)
+        columns = scoring.table(self._compare(scoring, false_alarm_rate))
+        return within_budget(columns, scoring.nodes, top, excluded)
 
     @_plain_torch()
     def decision_function(self, graph: Any, nodes: Any = None) -> NDArray[np.float32]:
@@ -154,10 +168,18 @@ class OCGNN(Settings):
         return self._scoring(graph, nodes, SOLO, flags=False).scores()
 
     def predict(
-        self, graph: Any, nodes: Any = None, *, false_alarm_rate: float | None = None
+        self,
+        graph: Any,
+        nodes: Any = None,
+        *,
+        false_alarm_rate: float | None = None,
+        top: int | None = None,
+        exclude: Any = None,
     ) -> NDArray[np.int64]:
         """1 for a flagged node, else 0. Under the classify objective, the class."""
-        return _labels(self.score_table(graph, nodes, false_alarm_rate=false_alarm_rate))
+        return _labels(
+            self.score_table(graph, nodes, false_alarm_rate=false_alarm_rate, top=top, exclude=exclude)
+        )
 
     @_plain_torch()
     def embed(self, graph: Any, nodes: Any = None, *, ranks: Ranks = SOLO) -> NDArray[np.float32]:
