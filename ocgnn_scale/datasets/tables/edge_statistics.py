@@ -1,7 +1,7 @@
 """Statistics of the edges out of each node and into it. They depend on no other node's edges."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
 from ocgnn_scale.datasets.tables.fields import Field
 from ocgnn_scale.datasets.tables.measures import latest
 from ocgnn_scale.system import memory
+from ocgnn_scale.system.threads import in_threads
 
 SIDES = ("out", "in")
 COUNT, TOTAL, LOW, HIGH, SQUARES = range(5)
@@ -21,44 +22,20 @@ class EdgeStatistics:
     def __init__(self, rows: EdgeRows, counts: tuple[int, int]) -> None:
         self.fields = list(rows.fields)
         self.edges = [memory.allocate(count, np.float64) for count in counts]
+        for edges, nodes in zip(self.edges, rows.ends, strict=True):
+            for chunk in memory.row_chunks(len(rows), 8):
+                np.add.at(edges, nodes[chunk], 1.0)
+
+        def tally(job: tuple[int, int]) -> NDArray[np.float64]:
+            from ocgnn_scale.datasets.tables import tallies  # a plain list of pairs need not wait for Numba
+
+            at, side = job
+            return tallies.of_column(self.fields[at], rows.values[at], rows.ends[side], counts[side])
+
+        found = list(in_threads(tally, product(range(len(self.fields)), (0, 1))))
         # For each field and side, [statistic, node]: a count for each category and for all others, or else
         # the five above
-        self.tallies = [
-            [
-                memory.allocate((len(field.categories) + 1 if field.categories else 5, count), np.float64)
-                for count in counts
-            ]
-            for field in self.fields
-        ]
-        self._origins: dict[int, float] = {}  # of the sums of dates, whose squares would lose all precision
-        for field, tally in zip(self.fields, self.tallies, strict=True):
-            for side in () if field.categories else tally:
-                side[LOW : HIGH + 1] = np.nan
-        for chunk in memory.row_chunks(len(rows), 8 * (2 + len(self.fields))):
-            self._add(list(rows.ends[:, chunk].astype(np.intp)), list(rows.values[:, chunk]))
-
-    def _add(self, ends: Sequence[NDArray[Any]], columns: Sequence[NDArray[np.float64]]) -> None:
-        """Count a batch of edges, whose `ends` are their sources and their targets."""
-        for edges, nodes in zip(self.edges, ends, strict=True):
-            np.add.at(edges, nodes, 1.0)
-        for number, (field, tally, column) in enumerate(zip(self.fields, self.tallies, columns, strict=True)):
-            filled = np.isfinite(column)
-            values, at = (column, ends) if filled.all() else (column[filled], [end[filled] for end in ends])
-            if field.categories:
-                codes = values.astype(np.int64)
-                for side, nodes in zip(tally, at, strict=True):
-                    np.add.at(side.reshape(-1), codes * side.shape[1] + nodes, 1.0)
-                continue
-            terms = values.clip(-1e100, 1e100)
-            if field.kind == "date" and len(values):
-                terms -= self._origins.setdefault(number, np.median(values[:99]) // 2**24 * 2**24)
-            squares = terms * terms
-            for side, nodes in zip(tally, at, strict=True):
-                np.add.at(side[COUNT], nodes, 1.0)
-                np.add.at(side[TOTAL], nodes, terms)
-                np.add.at(side[SQUARES], nodes, squares)
-                np.fmin.at(side[LOW], nodes, values)
-                np.fmax.at(side[HIGH], nodes, values)
+        self.tallies = list(zip(found[::2], found[1::2], strict=True))
 
     def periods(self) -> dict[str, tuple[float, float]]:
         """The first and the last date in each column of dates."""

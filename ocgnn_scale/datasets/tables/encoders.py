@@ -1,7 +1,7 @@
 """From measures to features. An encoder is fitted once, saved with the model, and applied to every export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from ocgnn_scale.datasets.tables.measures import GAP, Measure
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.limits import MAX_FEATURES
+from ocgnn_scale.system.threads import in_threads
 
 _HEAVY = 8  # 98th percentile over median of |x − median|: 3.4 for a normal law, 11 for a log-normal one
 _OUTLYING = 3  # times that percentile: values beyond it set neither the centre nor the spread
@@ -37,6 +38,9 @@ class Number:
     ceiling: float = 0.0
     """The largest ordinary size in training. Beyond it t(x) goes on as a straight line, so that asinh does
     not turn a gross outlier into a mild one."""
+    generation: int = 0
+    is_signal: bool = False
+    """These two are its `Measure`'s. The default model watches the upper tail of each signal."""
 
     @classmethod
     def fit(cls, measure: Measure) -> Self:
@@ -139,7 +143,9 @@ Encoder = Number | OneHot
 
 
 def fit(measure: Measure) -> Encoder:
-    return OneHot.fit(measure) if measure.categories else Number.fit(measure)
+    if measure.categories:
+        return OneHot.fit(measure)
+    return replace(Number.fit(measure), generation=measure.generation, is_signal=measure.is_signal)
 
 
 def encode(encoders: Sequence[Encoder], measures: Sequence[Measure], count: int) -> NDArray[np.float32]:
@@ -151,16 +157,20 @@ def encode(encoders: Sequence[Encoder], measures: Sequence[Measure], count: int)
             "leave some out with --ignore-column"
         )
     x = memory.allocate((count, width), np.float32)
-    for rows in memory.row_chunks(count if width else 0, 4 * width):
+
+    def fill(rows: slice) -> None:
         parts = [e.apply(measure.values[rows]) for e, measure in zip(encoders, measures, strict=True)]
         x[rows] = np.concatenate(parts, dtype=np.float32).T
+
+    list(in_threads(fill, memory.row_chunks(count if width else 0, 4 * width)))
     return x
 
 
 def order_statistics(measure: Measure) -> NDArray[np.float64]:
     """A bounded number of its values, evenly spaced and rising."""
-    values = np.sort(_rounded(measure.values[np.isfinite(measure.values)]))
-    return values[np.linspace(0, len(values) - 1, min(len(values), _FIT_NODES)).astype(np.int64)]
+    values = measure.values[np.isfinite(measure.values)]
+    values.sort()
+    return _rounded(values[np.linspace(0, len(values) - 1, min(len(values), _FIT_NODES)).astype(np.int64)])
 
 
 def _distances(values: NDArray[np.float64]) -> tuple[float, float]:
@@ -174,8 +184,12 @@ def _distances(values: NDArray[np.float64]) -> tuple[float, float]:
 
 def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Values to 36 bits, which hides the order in which a sum was taken, in a range safe to square."""
-    mantissa, exponent = np.frexp(np.where(np.abs(values) < 1e-100, 0, values.clip(-1e100, 1e100)))
-    rounded: NDArray[np.float64] = np.ldexp(np.rint(mantissa * 2.0**36), exponent - 36)
+    rounded: NDArray[np.float64] = values.clip(-1e100, 1e100)
+    rounded *= np.abs(rounded) >= 1e-100
+    rounded += 0.0  # which turns -0 into 0
+    bits = rounded.view(np.int64)
+    bits += (bits >> 17 & 1) + 0xFFFF  # to the nearest, and a tie to the even one
+    bits &= -1 << 17
     return rounded
 
 

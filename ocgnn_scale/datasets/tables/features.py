@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.datasets.tables import behavior, encoders, format1
+from ocgnn_scale.datasets.tables import encoders, format1
 from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
 from ocgnn_scale.datasets.tables.edge_statistics import SIDES, EdgeStatistics
 from ocgnn_scale.datasets.tables.encoding import Encoding
@@ -20,11 +20,12 @@ from ocgnn_scale.datasets.tables.measures import Measure, as_age, latest
 from ocgnn_scale.datasets.tables.names import STEP_NAMES, key
 from ocgnn_scale.datasets.tables.spellings import STEPS
 from ocgnn_scale.datasets.tables.table import Table
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph import generations
 from ocgnn_scale.graph.relation import RelationKey, side_name
+from ocgnn_scale.system.threads import in_threads
 
 _NAMED_CATEGORIES = 20  # new ones, of each column
-_PLAIN_BEHAVIOR_ROWS = 2_000_000  # the sorts of behavior.py double the time that a plain table takes to load
-_OF_MAIN_PARTNER = ("number of edges", "total {}", "largest {}", "burst of edges")
 
 
 @dataclass
@@ -66,8 +67,10 @@ def describe_relations(
         if fit and encoding.format > 1:
             spans = {column: max(end - start, 1.0) for column, (start, end) in periods.items()}
             closed = [column for column, nodes in others[0].items() if not nodes.any()]
-            is_worth_it = is_typed or (bool(periods) and len(rows[name]) <= _PLAIN_BEHAVIOR_ROWS)
-            encoding = replace(encoding, spans=spans, closed=closed, behavior=is_worth_it)
+            generation = (
+                generations.LATEST if periods else int(is_typed)
+            )  # the second adds only what needs dates
+            encoding = replace(encoding, spans=spans, closed=closed, behavior=generation)
         ends = {column: end for column, (_, end) in periods.items()}
         relations.append(Described(name, encoding, statistics, ends, others))
     # The export has one end, however long ago a rare relation had its last row.
@@ -106,7 +109,7 @@ def encode(
                 measures += relation.measures[side]
                 fields["row_counts"][:, side] += relation.statistics.edges[side]
     if fit:
-        fitted = list(map(encoders.fit if encoding.format > 1 else format1.fit, measures))
+        fitted = list(in_threads(encoders.fit if encoding.format > 1 else format1.fit, measures))
         edge_fields = [one for relation in relations for one in relation.statistics.fields]
         encoding = replace(encoding, encoders=fitted, edge_fields=edge_fields)
     elif encoding.format > 1:
@@ -183,23 +186,16 @@ def _edge_measures(relation: Described, rows: EdgeRows, is_typed: bool) -> list[
     ]
     if not encoding.behavior:
         return measures
+    if encoding.behavior > generations.LATEST:
+        raise InputError(
+            "the model's table encoding has columns that this version lacks; upgrade ocgnn-scale"
+        )
+
+    from ocgnn_scale.datasets.tables.behavior import Behavior  # only now, as Numba is slow to import
+    from ocgnn_scale.datasets.tables.histories import Clock
 
     clock = None
     if time := relation.time:
-        clock = behavior.Clock(
-            statistics.fields.index(time), relation.ends[time.name], encoding.spans[time.name]
-        )
-    further, main_partners = behavior.describe(
-        rows, (len(statistics.edges[0]), len(statistics.edges[1])), clock
-    )
-    amount = next((one.name for one in rows.fields if one.kind == "number"), "")
-    copied = [what.format(amount) for what in _OF_MAIN_PARTNER]
-    for side, partners in enumerate(main_partners):
-        measures[side] += [Measure(f"{what} ({words[side]})", row) for what, row in further[side].items()]
-        # Money that passes through shows in what the partner does next, in either direction.
-        for theirs in (0, 1) if source == target and amount else ():
-            for what, row in (sides[theirs] | further[theirs]).items():
-                if what in copied:
-                    title = f"main partner ({words[side]}): {what} ({words[theirs]})"
-                    measures[side].append(Measure(title, np.where(partners < 0, np.nan, row[partners])))
-    return measures
+        clock = Clock(statistics.fields.index(time), relation.ends[time.name], encoding.spans[time.name])
+    behavior = Behavior(rows, statistics.edges, clock, source == target, encoding.behavior)
+    return [own + further for own, further in zip(measures, behavior.measures(sides, words), strict=True)]

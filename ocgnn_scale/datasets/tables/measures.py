@@ -25,6 +25,10 @@ class Measure:
     values: NDArray[np.float64]
     """[N] numbers, or positions among `categories`."""
     categories: Sequence[str] = ()
+    generation: int = 0
+    """For a statistic of behavior.py, the first generation of encodings that has it."""
+    is_signal: bool = False
+    """Whether a high value marks a change in behaviour, whatever the node's size."""
 
 
 def stream(

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from ocgnn_scale import OCGNN, InputError, load_dataset, load_tables
-from ocgnn_scale.datasets.tables import features
 from ocgnn_scale.datasets.tables.encoding import in_user_units
 from ocgnn_scale.system import memory
 from tests.commands import read_scores, run_here
@@ -275,11 +274,3 @@ def test_the_committed_encoding_of_a_schema_gives_the_features_that_it_gave():
     for name, x in np.load(folder / "features.npz").items():
         np.testing.assert_allclose(graph.types[name].x, x, atol=1e-6)
     assert list(graph.types) == ["customer", "device"]
-
-
-def test_a_model_keeps_its_choice_of_statistics_however_large_a_later_table_is(bank, monkeypatch):
-    pays = bank["pays"].drop(columns="reference")
-    graph = load_tables(pays)
-    monkeypatch.setattr(features, "_PLAIN_BEHAVIOR_ROWS", 100)
-    assert "burst of edges (out)" in set(graph.feature_names) - set(load_tables(pays).feature_names)
-    np.testing.assert_array_equal(load_tables(pays, encoding=graph.encoding).x, graph.x)
