@@ -103,7 +103,8 @@ class Neighbors(NamedTuple):
         """The row of every entry, and its place in `indices`."""
         count = self.count.long()
         row = torch.repeat_interleave(count)
-        return row, torch.arange(len(row), device=row.device) + (self.start - count.cumsum(0) + count)[row]
+        shift = self.start - count.cumsum(0) + count
+        return row, torch.arange(len(row), device=row.device) + shift.index_select(0, row)
 
     def to(self, device: torch.device | str) -> "Neighbors":
         parts: list[Any] = [part.to(device) if isinstance(part, Tensor) else part for part in self]
@@ -111,14 +112,16 @@ class Neighbors(NamedTuple):
 
 
 class TimedRows(NamedTuple):
-    """A whole graph whose rows are each in order of time. A source may stand in a row many times."""
+    """A whole graph whose edges are numbered in order of time, so that a moment is an edge's number.
+
+    The numbers rise within each row. A source may stand in a row many times.
+    """
 
     neighbors: Neighbors
-    times: Tensor  # [entries] float64
-    edges: Tensor  # [entries] int32 or int64: which edge each entry is
+    edges: Tensor  # [entries] int32 or int64: the number of each entry's edge
 
     def to(self, device: torch.device | str) -> "TimedRows":
-        return TimedRows(self.neighbors.to(device), self.times.to(device), self.edges.to(device))
+        return TimedRows(self.neighbors.to(device), self.edges.to(device))
 
 
 class Aggregation(NamedTuple):

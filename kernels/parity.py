@@ -28,9 +28,6 @@ OPS = (
 TOLERANCE = 2e-3
 """Of the quick check. It has room for a process that has allowed TF32; a wrong kernel is out by far more."""
 
-EPOCH = 1.7e9 + 0.5
-"""Where the times of `with_times` count from."""
-
 Arguments = tuple[Any, ...]
 
 
@@ -85,10 +82,9 @@ def with_factors(rows: Neighbors) -> Neighbors:
 
 
 def with_times(rows: Neighbors) -> TimedRows:
-    """CSR rows whose entries have the times 1, 1, 2, 2 and so on, after a moment that float32 cannot hold."""
+    """CSR rows whose edges are numbered in turns: the first entry of each row, then the second, and so on."""
     row, places = rows.entries()
-    times = EPOCH + (places - rows.start[row]).div(2, rounding_mode="floor").double() + 1
-    return TimedRows(rows, times, places.flip(0).to(rows.indices.dtype))
+    return TimedRows(rows, ((places - rows.start[row]) * rows.num_rows + row).to(rows.indices.dtype))
 
 
 def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Arguments]:
@@ -102,9 +98,9 @@ def _cases(op: str, device: torch.device, same_draws: bool) -> Iterator[Argument
     if op == "sample_neighbors":
         yield graph, nodes if same_draws else nodes[graph.count[nodes] <= fanout], fanout, key, 1
     elif op == "sample_before":
-        before = EPOCH + torch.tensor([2, 90, 9, 9, 0, *range(14)], dtype=torch.float64)
+        before = 40 * torch.tensor([2, 190, 9, 9, 0, *range(14)]) + nodes
         yield with_times(graph), nodes, before, fanout, True, key, 1
-        before = before if same_draws else before.clamp(max=EPOCH + 3)
+        before = before if same_draws else before.clamp(max=40 * fanout)
         yield with_times(graph), nodes, before, fanout, False, key, 1
     elif op == "number_new":
         yield nodes.long() * 2**33, torch.where(table < 0, -1, table.long() * 2**33)

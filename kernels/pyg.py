@@ -30,7 +30,7 @@ def sample_neighbors(
 def sample_before(
     rows: TimedRows, nodes: Tensor, before: Tensor, fanout: int, latest: bool, key: Tensor, stream: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """pyg-lib draws from rows that are cut short beforehand, since its own times must be whole numbers."""
+    """pyg-lib draws from rows that are cut short beforehand, since it does not say how many were eligible."""
     if latest:  # nothing is drawn
         return reference.sample_before(rows, nodes, before, fanout, latest, key, stream)
     past = reference.rows_before(rows, nodes, before)

@@ -40,10 +40,10 @@ def rows_before(rows: TimedRows, nodes: Tensor, before: Tensor) -> Neighbors:
     """The nodes' rows, each cut short at its time. Bisection finds the count a bit at a time."""
     whole = rows.neighbors.select(nodes)
     count = torch.zeros_like(whole.count)
-    for bit in reversed(range(len(rows.times).bit_length())):
+    for bit in reversed(range(len(rows.edges).bit_length())):
         more = count.long() + (1 << bit)
         last = torch.where(more <= whole.count, whole.start + more - 1, -1)
-        count = torch.where(_take(rows.times, last, torch.inf) < before, more.int(), count)
+        count = torch.where((last >= 0) & (_take(rows.edges, last, 0) < before), more.int(), count)
     return whole._replace(count=count)
 
 
@@ -219,7 +219,7 @@ def _shift(z: Tensor, bits: int) -> Tensor:
     return (z >> bits) & ((1 << (64 - bits)) - 1)
 
 
-def _take(values: Tensor, places: Tensor, padding: float) -> Tensor:
+def _take(values: Tensor, places: Tensor, padding: int) -> Tensor:
     """`values[places]`, with `padding` where the place is -1."""
     if not len(values):
         return values.new_full(places.shape, padding)

@@ -26,7 +26,7 @@ def sample_before(
     *,
     latest: bool = False,
 ) -> TimedSample:
-    """For each of `nodes`, up to `fanout` distinct entries of its row whose times are less than `before`.
+    """For each of `nodes`, up to `fanout` distinct entries of its row with edge numbers below `before`.
 
     They are chosen uniformly, or are the `latest` ones in order of time. A fan-out of -1 takes them all, and
     node -1 is padding. The draws follow a node's place in `nodes`, so a repeated node gets a sample of its
@@ -34,10 +34,12 @@ def sample_before(
     """
     graph = rows.neighbors
     nodes = checked_nodes(graph, nodes, fanout)
-    if before.shape != nodes.shape or before.dtype != torch.float64 or before.device != nodes.device:
-        raise ValueError(f"before must be float64 [{len(nodes)}] on {nodes.device}, a time for each node")
-    if not rows.times.shape == rows.edges.shape == graph.indices.shape or rows.times.dtype != torch.float64:
-        raise ValueError("the rows need a float64 time and an edge number for each of their indices")
+    if before.shape != nodes.shape or before.dtype != torch.int64 or before.device != nodes.device:
+        raise ValueError(
+            f"before must be int64 [{len(nodes)}] on {nodes.device}, an edge's number for each node"
+        )
+    if rows.edges.shape != graph.indices.shape or not rows.edges.is_contiguous():
+        raise ValueError("the rows need an edge's number for each of their indices, in one contiguous vector")
     sample, width = kernel("sample_before", nodes), max(fanout, 0)
     eligible, table, edges = sample(
         rows, nodes, before.contiguous(), width, latest, key_tensor(key, nodes), stream

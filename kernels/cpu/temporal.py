@@ -13,20 +13,22 @@ from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_fo
 from ocgnn_scale.kernels.neighbors import TimedRows
 from ocgnn_scale.kernels.reference import GOLDEN
 
-_CHUNK = 64  # nodes whose reads are all requested before the first is used
+_CHUNK = 128  # nodes whose reads are all requested before the first is used
+_NEAR_BITS = 4
+_NEAR = 1 << _NEAR_BITS  # entries whose numbers lie in two cache lines at most
 
 
 def sample_before(
     rows: TimedRows, nodes: Tensor, before: Tensor, fanout: int, latest: bool, key: Tensor, stream: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    graph, times, edges, size = Rows.of(rows.neighbors), rows.times.numpy(), rows.edges.numpy(), len(nodes)
+    graph, edges, size = Rows.of(rows.neighbors), rows.edges.numpy(), len(nodes)
     results = (
         np.empty(size, np.int32),
         np.empty(size * fanout, graph.indices.dtype),
         np.empty(size * fanout, edges.dtype),
     )
     draws, threads = (fanout, latest, int(key), stream), threads_for(size * (fanout + 4) * 32)
-    _sample(graph, times, edges, nodes.numpy(), before.numpy(), *draws, new_counter(), *results, threads)
+    _sample(graph, edges, nodes.numpy(), before.numpy(), *draws, new_counter(), *results, threads)
     eligible, table, found = map(torch.from_numpy, results)
     return eligible, table, found
 
@@ -43,7 +45,6 @@ def number_new(known: Tensor, met: Tensor) -> tuple[Tensor, Tensor]:
 @compiled_leaf
 def _sample(
     rows: Rows,
-    times: Array,
     edges: Array,
     nodes: Array,
     before: Array,
@@ -63,7 +64,7 @@ def _sample(
     low = claim(counter) * _CHUNK
     while low < len(nodes):
         high = min(low + _CHUNK, len(nodes))
-        _count_earlier(rows, times, nodes, before, low, high, eligible)
+        _count_earlier(rows, edges, nodes, before, low, high, eligible)
         for i in range(low, high):
             degree, first = np.int64(eligible[i]), i * fanout
             start = peek(rows.start, nodes[i]) if degree else 0
@@ -90,26 +91,46 @@ def _sample(
 
 @inline
 def _count_earlier(
-    rows: Rows, times: Array, nodes: Array, before: Array, low: int, high: int, eligible: Array
+    rows: Rows, edges: Array, nodes: Array, before: Array, low: int, high: int, eligible: Array
 ) -> None:
-    """Bisect the rows of a chunk in step and without a branch on a time, so that their reads overlap."""
+    """Bisection finds each count a bit at a time. The long rows go in step, so that their reads overlap."""
     longest = 0
     for i in range(low, high):
+        prefetch(rows.start, peek(nodes, i))
+        longest |= peek(rows.counts, peek(nodes, i)) if peek(nodes, i) >= 0 else 0
         eligible[np.uint64(i)] = 0
-        if nodes[i] >= 0:
-            longest |= peek(rows.counts, nodes[i])
-            prefetch(rows.start, nodes[i])
-    step = 1
-    while 2 * step <= longest:
+    step = _NEAR
+    while step <= longest:
         step *= 2
-    while step and longest:
+    while step >= _NEAR:  # each round settles this bit, and asks for what the next one reads
         for i in range(low, high):
-            node, more = max(peek(nodes, i), 0), peek(eligible, i) + step
-            count = peek(rows.counts, node) * (peek(nodes, i) >= 0)
-            fits = more <= count
-            time = peek(times, (peek(rows.start, node) + more - 1) * fits)
-            eligible[np.uint64(i)] += step * (fits & (time < peek(before, i)))
+            node = peek(nodes, i)
+            if node >= 0 and (step == _NEAR or 2 * peek(rows.counts, node) >= step):
+                start, count = peek(rows.start, node), np.int64(peek(rows.counts, node))
+                found = np.int64(peek(eligible, i))
+                if step <= count:
+                    found = _advance(edges, start, count, found, step, peek(before, i))
+                    eligible[np.uint64(i)] = found
+                prefetch(edges, start + min(found + step // 2, count) - 1)
+                if step == _NEAR:
+                    prefetch(edges, start + found)
+                    prefetch(edges, start + min(found + _NEAR - 1, count) - 1)
         step //= 2
+    for i in range(low, high):
+        node = peek(nodes, i)
+        if node >= 0 and peek(rows.counts, node):
+            start, count = peek(rows.start, node), np.int64(peek(rows.counts, node))
+            found = np.int64(peek(eligible, i))
+            for bit in range(_NEAR_BITS):
+                found = _advance(edges, start, count, found, _NEAR // 2 >> bit, peek(before, i))
+            eligible[np.uint64(i)] = found
+
+
+@inline
+def _advance(edges: Array, start: int, count: int, found: int, step: int, before: int) -> int:
+    """`found + step`, or all `count` if that is less, where so many entries are before the time."""
+    more = min(found + step, count)
+    return found + ((more - found) & -np.int64(peek(edges, start + more - 1) < before))
 
 
 @compiled_leaf

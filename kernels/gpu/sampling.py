@@ -56,7 +56,6 @@ def sample_before(
         graph.start.contiguous(),
         graph.count.contiguous(),
         graph.indices,
-        timed.times,
         timed.edges,
         key,
         stream,
@@ -131,7 +130,6 @@ def _sample_before(
     start,
     count,
     indices,
-    times,
     edges,
     key,
     stream,
@@ -145,13 +143,13 @@ def _sample_before(
     COLUMNS: tl.constexpr,
 ):
     row, slot = row_tile(ROWS), tl.arange(0, COLUMNS)[None, :]
-    node, moment = tl.load(nodes + row, row < rows, -1), tl.load(before + row, row < rows, 0.0)
+    node, moment = tl.load(nodes + row, row < rows, -1), tl.load(before + row, row < rows, 0)
     first, span = tl.load(start + node, node >= 0, 0), tl.load(count + node, node >= 0, 0)
 
     degree, longest = tl.full([ROWS], 0, tl.int32), tl.max(span)
     while longest > 0:  # the first entry that is not before the moment is in degree..degree + span
         half = span // 2
-        is_before = (span > 0) & (tl.load(times + first + degree + half, span > 0, 0.0) < moment)
+        is_before = (span > 0) & (tl.load(edges + first + degree + half, span > 0, 0) < moment)
         degree = tl.where(is_before, degree + half + 1, degree)
         span, longest = tl.where(is_before, span - half - 1, half), longest // 2
 

@@ -56,7 +56,7 @@ def launch_everything():
     key, slots = torch.tensor([1]), torch.full((30,), -1, dtype=torch.int32)
     for rows, fanout in ((plain, 15), (rich, 1), (plain, 0)):
         gpu.sample_neighbors(rows, rows.own, fanout, key, 0)
-        gpu.sample_before(with_times(rows), rows.own, rows.own.double(), fanout, fanout == 1, key, 0)
+        gpu.sample_before(with_times(rows), rows.own, rows.own.long(), fanout, fanout == 1, key, 0)
     gpu.relabel(plain.own, plain.indices, slots)
     gpu.dropout(torch.ones(20, 256), plain.own, 0.75, key, 1)
     whole = random_rows([3] * 20, 20)

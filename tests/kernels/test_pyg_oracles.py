@@ -157,14 +157,14 @@ def test_temporal_sampling_finds_the_edges_that_pyg_lib_finds(timed, strategy, f
     if timed == "edge_time":
         kept = np.flatnonzero(events.sources != events.targets)
         sources, targets, times = events.sources[kept], events.targets[kept], events.times[kept]
-        stamps = events.times
+        names = events.row_numbers[kept]
     else:
         graph = replace(graph, events=(), node_times=rng.integers(STEPS, size=NODES).astype(float))
         sources, targets = graph.indices, np.arange(NODES).repeat(graph.degrees)
-        kept, times, stamps = np.arange(len(sources)), graph.node_times[sources], graph.node_times
+        names, times = np.arange(len(sources)), graph.node_times[sources]
     order = np.lexsort((times, targets))
     indptr = torch.tensor(np.r_[0, np.bincount(targets, minlength=NODES).cumsum()])
-    stamps = torch.tensor(times[order] if timed == "edge_time" else stamps).long()
+    stamps = torch.tensor(times[order] if timed == "edge_time" else graph.node_times).long()
     seeds, moments = torch.tensor(rng.integers(40, size=30)), torch.tensor(rng.integers(STEPS, size=30))
 
     def theirs(seed_time):
@@ -172,14 +172,14 @@ def test_temporal_sampling_finds_the_edges_that_pyg_lib_finds(timed, strategy, f
             *(indptr, torch.tensor(sources[order]).long(), seeds, fanout),
             **{timed: stamps, "seed_time": seed_time, "disjoint": True, "temporal_strategy": strategy},
         )
-        return eligible_edges(nodes[row, 0], kept[order][places])
+        return eligible_edges(nodes[row, 0], names[order][places])
 
     with use_backend(backend):
         loader = NeighborLoader(
             graph, seeds, fanout, times=moments, temporal_strategy=strategy, shuffle=False
         )
         found = next(iter(loader)).subgraph()
-    ours = eligible_edges(found.batch[found.edge_index[1]], found.edge_number)
+    ours = eligible_edges(found.batch[found.edge_index[1]], found.e_id)
     assert len(ours) > 300
     assert ours == theirs(moments - 1)
     assert ours != theirs(moments)

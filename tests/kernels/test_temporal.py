@@ -1,23 +1,21 @@
 """The temporal sampler and the numbering of trees, on every back end."""
 
-import math
-
 import pytest
 import torch
 
 from ocgnn_scale.kernels import Neighbors, number_new, sample_before
 from ocgnn_scale.kernels.backends import BACKENDS
-from ocgnn_scale.kernels.parity import EPOCH, random_rows, with_times
+from ocgnn_scale.kernels.parity import random_rows, with_times
 
 DEGREES = [3, 0, 1, 700, 2, 40, 5, 4, 16, 17, 15, 33, 0, 64, 65]
 NODES = [3, -1, 0, 3, *range(4, 15), 1, 2] * 5
 
 
 def moments(count):
-    """Ties with the entries' times, times between them, and both infinities."""
-    steps = torch.randint(80, (count,), generator=torch.Generator().manual_seed(0)).double() / 2
-    steps[:4] = torch.tensor([math.inf, 5, -math.inf, 300])
-    return EPOCH + steps
+    """Numbers of edges: some are in the row itself, and some lie beyond either end."""
+    numbers = torch.randint(40 * len(DEGREES), (count,), generator=torch.Generator().manual_seed(0))
+    numbers[:5] = torch.tensor([2**40, 5, -1, 301 * len(DEGREES) + 3, len(DEGREES) + 4])
+    return numbers
 
 
 @pytest.mark.parametrize(
@@ -38,12 +36,12 @@ def test_a_sample_holds_distinct_entries_from_strictly_before_its_time(backend, 
     given = (part.to(backend.device) for part in (rows, torch.tensor(NODES), before))
     sample = sample_before(*given, fanout, key=1, latest=latest)
     found, edges, graph = sample.neighbors.to("cpu"), sample.edges.cpu(), rows.neighbors
-    place_of = rows.edges.argsort()
+    place_of = {edge: place for place, edge in enumerate(rows.edges.tolist())}
     for i, node in enumerate(NODES):
         row = range(graph.start[node], graph.start[node] + graph.count[node]) if node >= 0 else ()
-        eligible = [place for place in row if rows.times[place] < before[i]]
+        eligible = [place for place in row if rows.edges[place] < before[i]]
         taken = slice(found.start[i], found.start[i] + found.count[i])
-        places = place_of[edges[taken]].tolist()
+        places = [place_of[edge] for edge in edges[taken].tolist()]
         assert sample.eligible[i] == len(eligible)
         assert torch.equal(found.indices[taken], graph.indices[places])
         if fanout == -1 or latest:
@@ -55,7 +53,7 @@ def test_a_sample_holds_distinct_entries_from_strictly_before_its_time(backend, 
 def test_each_repeat_of_a_node_draws_uniformly_from_its_past(backend):
     draws = 3_000
     rows = with_times(Neighbors.from_csr(torch.tensor([0, 9]), torch.arange(9).int(), num_sources=9))
-    given = rows, torch.zeros(draws).int(), torch.full((draws,), EPOCH + 3, dtype=torch.float64)
+    given = rows, torch.zeros(draws).int(), torch.full((draws,), 4)
     picks = sample_before(*(part.to(backend.device) for part in given), 2, key=1).neighbors.indices
     subsets, counts = (1 << picks.view(draws, 2)).sum(1).unique(return_counts=True)
     assert subsets.tolist() == [3, 5, 6, 9, 10, 12]
@@ -65,12 +63,12 @@ def test_each_repeat_of_a_node_draws_uniformly_from_its_past(backend):
 @pytest.mark.parametrize(("degrees", "nodes"), [([1, 2], []), ([0, 0], [1, 0, -1])])
 def test_the_temporal_sampler_takes_no_nodes_and_no_edges(backend, degrees, nodes):
     rows, nodes = with_times(random_rows(degrees, 2)), torch.tensor(nodes, dtype=torch.int32)
-    backend.assert_matches("sample_before", rows, nodes, nodes.double() + 2e9, 3, False, torch.tensor([5]), 0)
+    backend.assert_matches("sample_before", rows, nodes, nodes.long() + 9, 3, False, torch.tensor([5]), 0)
 
 
-def test_times_in_single_precision_are_refused():
+def test_a_time_in_place_of_an_edges_number_is_refused():
     rows = with_times(random_rows([1, 2], 2))
-    with pytest.raises(ValueError, match=r"before must be float64 \[2\]"):
+    with pytest.raises(ValueError, match=r"before must be int64 \[2\]"):
         sample_before(rows, rows.neighbors.own, torch.zeros(2), 1, key=0)
 
 

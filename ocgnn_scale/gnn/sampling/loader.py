@@ -64,9 +64,10 @@ class NeighborLoader:
         self._sampler: Sampler | TemporalSampler
         keys, fanouts = _fanouts(graph, fanout)
         if times is not None:
-            self._times = seed_times(graph, times, len(nodes))
-            latest = temporal_strategy == "last"
-            self._sampler = TemporalSampler(graph, fanouts, latest, normalization, self_loops, device)
+            moments, latest = seed_times(graph, times, len(nodes)), temporal_strategy == "last"
+            self._sampler = TemporalSampler(
+                graph, nodes, moments, fanouts, latest, normalization, self_loops, device
+            )
         elif temporal_strategy != "uniform":
             raise InputError("the last edges are those before a seed's time; give `times` too")
         elif graph.relations:
@@ -93,11 +94,8 @@ class NeighborLoader:
     def _batch(self, step: int) -> Any:
         key = torch.tensor([random_key(self._seed, step)], device=self._device)
         chosen = self._seeds.at(step)
-        seeds = torch.from_numpy(self._nodes[chosen]).to(self._device)
-        if not isinstance(self._sampler, TemporalSampler):
-            return self._sampler(seeds, key)._replace(y=self._y)
-        batch = self._sampler(seeds, torch.from_numpy(self._times[chosen]).to(self._device), key)
-        return batch._replace(y=self._y, input_id=torch.from_numpy(chosen).to(self._device))
+        seeds = chosen if isinstance(self._sampler, TemporalSampler) else self._nodes[chosen]
+        return self._sampler(torch.from_numpy(seeds).to(self._device), key)._replace(y=self._y)
 
 
 def _fanouts(graph: Graph, fanout: Any) -> tuple[list[RelationKey], list[dict[RelationKey, int]]]:

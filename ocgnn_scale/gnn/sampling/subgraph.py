@@ -13,7 +13,7 @@ TREE_SHIFT = 32
 
 
 class EdgeTable(NamedTuple):
-    """What a relation holds for each of its edges, by the numbers in a temporal batch's `edges`."""
+    """A relation's edges, in order of time. A temporal batch's `edges` point into it."""
 
     time: Tensor | None = None  # float64
     weight: Tensor | None = None  # float32, with no normalisation
@@ -22,7 +22,7 @@ class EdgeTable(NamedTuple):
     def at(self, edges: Tensor) -> dict[str, Tensor]:
         """The attributes of some edges, under PyG's names."""
         names = {"e_id": self.row, "edge_time": self.time, "edge_weight": self.weight}
-        found = {name: column[edges] for name, column in names.items() if column is not None}
+        found = {name: column.index_select(0, edges) for name, column in names.items() if column is not None}
         return {"edge_number": edges, "e_id": edges} | found
 
 
@@ -72,17 +72,17 @@ def merge_blocks(
         if block.indices is block.own:  # a layer that reads only the node itself
             continue
         target, places = frontier.entries()
-        met = block.indices[places].long()
+        met = block.indices.index_select(0, places).long()
         if block is outermost and trees is not None:
             shifted = trees[rows] << TREE_SHIFT
-            nodes, met = nodes | shifted, met | shifted[first + target]
+            nodes, met = nodes | shifted, met | shifted[first:].index_select(0, target)
         new, source = number_new(nodes, met)
-        nodes = torch.cat([nodes, met[new]])
+        nodes = torch.cat([nodes, met.index_select(0, new)])
         sampled_nodes.append(len(new))
         sampled_edges.append(len(source))
         pairs.append(torch.stack([source, first + target]))
         if edges is not None:
-            numbers.append(edges[depth][places].long())
+            numbers.append(edges[depth].index_select(0, places).long())
         elif block.weight is not None:
             weights.append(block.weight[places])
     edge_weight = torch.cat(weights) if weights else None

@@ -45,7 +45,7 @@ def seed_times(graph: Graph, times: Any, count: int) -> NDArray[np.float64]:
 
 
 class TemporalSampler:
-    """Draws batches as `RelationSampler` does. A plain graph has one relation, and gives a `Batch`.
+    """Draws batches for seeds with times, as `RelationSampler` does. A plain graph gives a `Batch`.
 
     The blocks are normalised by the degrees as they were at the seed's time, and not by the graph's.
     """
@@ -53,6 +53,8 @@ class TemporalSampler:
     def __init__(
         self,
         graph: Graph,
+        seeds: NDArray[np.int64],
+        times: NDArray[np.float64],
         fanouts: Sequence[Mapping[RelationKey, int]],
         latest: bool,
         normalization: str,
@@ -73,35 +75,42 @@ class TemporalSampler:
         needed = [name for hop in fanouts for name in hop]
         if self.powers[1]:  # a source's degree is that of its row in the other direction
             needed += [self.opposites[name] for name in needed]
-        self.relations = {
-            name: timed_relation(graph, relations[name]).to(device) for name in dict.fromkeys(needed)
-        }
+        self.seeds, self.times = (
+            torch.tensor(part, device=device) for part in (seeds.astype(np.int32), times)
+        )
+        self.relations, self.cutoffs = {}, {}
+        distinct, places = np.unique(times, return_inverse=True)  # in order, they are found much faster
+        for name in dict.fromkeys(needed):
+            timed = timed_relation(graph, relations[name])
+            self.relations[name] = timed.to(device)
+            self.cutoffs[name] = timed.cutoffs(distinct)[places].to(device)
 
-    def __call__(self, seeds: Tensor, times: Tensor, key: Tensor) -> Batch | TypedBatch:
-        """`seeds` are valid positions and `times` float64, both on the graph's device."""
-        blocks, frontier = [], {self.entity: seeds.int()}
+    def __call__(self, chosen: Tensor, key: Tensor) -> Batch | TypedBatch:
+        """`chosen` are places among the seeds, on the graph's device."""
+        seeds, times = self.seeds.index_select(0, chosen), self.times.index_select(0, chosen)
+        cutoffs = {name: found.index_select(0, chosen) for name, found in self.cutoffs.items()}
+        blocks, frontier = [], {self.entity: seeds}
         trees = {self.entity: torch.arange(len(seeds), device=seeds.device)}
         sampled_edges = seeds.new_zeros((), dtype=torch.int64)
         for hop, fanouts in enumerate(self.fanouts):
             own = {name: Neighbors.gathering(nodes, len(self.x[name])) for name, nodes in frontier.items()}
-            before = {name: times.index_select(0, rows) for name, rows in trees.items()}
             relations, edges = {}, {}
             for name, fanout in fanouts.items():
                 if (nodes := frontier.get(name[2])) is not None:
                     relation, stream = self.relations[name], random_stream(hop, self._places[name])
-                    latest = self.latest and relation.has_times
+                    before = cutoffs[name].index_select(0, trees[name[2]])
+                    latest = self.latest and relation.table.time is not None
                     sample = kernels.sample_before(
-                        relation.rows, nodes, before[name[2]], fanout, key, stream, latest=latest
+                        relation.rows, nodes, before, fanout, key, stream, latest=latest
                     )
-                    relations[name] = self._normalized(name, sample, before[name[2]])
-                    edges[name] = sample.edges
-                    sampled_edges = sampled_edges + sample.neighbors.count.sum()
+                    relations[name] = self._normalized(name, sample, trees[name[2]], cutoffs)
+                    edges[name], sampled_edges = sample.edges, sampled_edges + sample.neighbors.count.sum()
             block = TypedBlock(frontier, relations, own, trees, edges)
             if hop < len(self.fanouts) - 1:
                 frontier, trees, block = renumber_trees(block)
             blocks.append(block)
         tables = {name: relation.table for name, relation in self.relations.items()}
-        batch = TypedBatch(self.x, blocks[::-1], key, sampled_edges, {}, None, times, None, tables)
+        batch = TypedBatch(self.x, blocks[::-1], key, sampled_edges, {}, None, times, chosen, tables)
         return self._plain(batch) if self.is_plain else batch
 
     def _plain(self, batch: TypedBatch) -> Batch:
@@ -113,12 +122,15 @@ class TemporalSampler:
             batch.key,
             batch.sampled_edges,
             seed_time=batch.seed_time,
+            input_id=batch.input_id,
             edge_table=relation.table,
             trees=[block.trees[entity] for block in batch.blocks],
             edges=[block.edges[name] for block in batch.blocks],
         )
 
-    def _normalized(self, name: RelationKey, sample: TimedSample, before: Tensor) -> Neighbors:
+    def _normalized(
+        self, name: RelationKey, sample: TimedSample, trees: Tensor, cutoffs: Mapping[RelationKey, Tensor]
+    ) -> Neighbors:
         """As `normalization.adjacency`. A source's degree differs between trees, so it joins the weights."""
         relation, rows, (left_power, right_power) = self.relations[name], sample.neighbors, self.powers
         weights = relation.table.weight
@@ -129,8 +141,9 @@ class TemporalSampler:
             weight = take(weights, sample.edges) * (sample.edges >= 0)
         if right_power:
             opposite = self.relations[self.opposites[name]]
-            moments = before.repeat_interleave(rows.count if rows.fanout is None else rows.fanout)
-            eligible = kernels.sample_before(opposite.rows, rows.indices, moments, 0, 0).eligible
+            before = cutoffs[self.opposites[name]][trees]
+            before = before.repeat_interleave(rows.count if rows.fanout is None else rows.fanout)
+            eligible = kernels.sample_before(opposite.rows, rows.indices, before, 0, 0).eligible
             right = self._power(opposite.strengths(rows.indices, eligible), right_power) * (rows.indices >= 0)
             weight = right if weight is None else weight * right
         strengths = relation.strengths(rows.own, sample.eligible)

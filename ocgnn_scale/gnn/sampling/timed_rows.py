@@ -13,6 +13,7 @@ from ocgnn_scale.graph.events import Events
 from ocgnn_scale.graph.normalization import as_tensor
 from ocgnn_scale.graph.relation import Relation
 from ocgnn_scale.kernels import Neighbors, TimedRows
+from ocgnn_scale.kernels.neighbors import check_range
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.jit import compiled
 
@@ -23,7 +24,12 @@ class TimedRelation(NamedTuple):
     rows: TimedRows
     table: EdgeTable
     totals: Tensor | None  # [entries] float32: the weight of a row up to and with each entry
-    has_times: bool  # if not, every entry is before any time
+
+    def cutoffs(self, times: NDArray[np.float64]) -> Tensor:
+        """int64: how many edges are before each time. Where the edges have no times, that is all of them."""
+        if self.table.time is None:
+            return torch.tensor(len(self.rows.edges)).expand(len(times))
+        return torch.from_numpy(self.table.time.numpy().searchsorted(times))
 
     def strengths(self, nodes: Tensor, eligible: Tensor) -> Tensor:
         """float32: the total weight of the first `eligible` entries in the row of each node."""
@@ -35,7 +41,7 @@ class TimedRelation(NamedTuple):
     def to(self, device: torch.device | str) -> "TimedRelation":
         table = EdgeTable._make(None if part is None else part.to(device) for part in self.table)
         totals = None if self.totals is None else self.totals.to(device)
-        return TimedRelation(self.rows.to(device), table, totals, self.has_times)
+        return TimedRelation(self.rows.to(device), table, totals)
 
 
 def relations_of(graph: Graph) -> tuple[Relation, ...]:
@@ -45,45 +51,50 @@ def relations_of(graph: Graph) -> tuple[Relation, ...]:
 
 
 def timed_relation(graph: Graph, relation: Relation) -> TimedRelation:
-    """An entry's time is that of its edge, or that of its source node, or the later of the two.
+    """An edge's time is its own, or that of its source node, or the later of the two.
 
-    An edge's number is its place among the relation's `Events`, or without those in `relation.indices`.
+    Edges are numbered in order of time, which is the order of `Events` unless their sources have times too.
+    Edges with no time at all are numbered as they stand in `relation.indices`.
     """
     events, node_times = _events_of(graph, relation), graph.types[relation.source].node_times
-    num_rows = len(relation.indptr) - 1
-    if events is None:
-        table = _table(None, relation.weights, None)
-        indptr, sources, edges = relation.indptr, relation.indices, _numbers(relation.num_edges)
-        if node_times is not None:
-            distinct, ranks = np.unique(node_times, return_inverse=True)
-            by_time = _counting_sort(ranks.astype(np.int32)[sources], len(distinct), edges)[1]
-            targets = np.arange(num_rows, dtype=np.int32).repeat(np.diff(indptr))
-            edges = _counting_sort(targets[by_time], num_rows, by_time)[1]
-            sources = _take(sources, edges)
-        times = np.full(len(edges), -np.inf) if node_times is None else _take(node_times, sources)
-    else:
-        table = _table(events.times, getattr(events, "weights", None), events.row_numbers)
+    num_rows, num_sources = len(relation.indptr) - 1, graph.types[relation.source].num_nodes
+    indptr, sources, edges = relation.indptr, relation.indices, _numbers(relation.num_edges)
+    times, weights, row_numbers = None, relation.weights, None
+    if events is not None:
         sources, targets, edges = _directed(graph, relation, events)
-        times, order = events.times[edges], _numbers(len(edges))
-        if node_times is not None:
-            times = np.maximum(times, node_times[sources])
-            order = times.argsort(kind="stable").astype(order.dtype)
-            targets = targets[order]
-        indptr, order = _counting_sort(targets, num_rows, order)
-        sources, edges, times = (_take(part, order) for part in (sources, edges, times))
+        times, weights, row_numbers = events.times, getattr(events, "weights", None), events.row_numbers
+    elif node_times is not None:
+        targets = np.arange(num_rows, dtype=np.int32).repeat(np.diff(indptr))
 
+    if node_times is not None:
+        order, times = _by_time(node_times, sources, None if times is None else times[edges])
+        sources, targets, former, edges = sources[order], targets[order], edges[order], _numbers(len(order))
+        weights = None if weights is None else weights[former]
+        row_numbers = former.astype(np.int64) if row_numbers is None else row_numbers[former]
+    if times is not None:
+        indptr, (sources, edges) = _counting_sort(targets, num_rows, sources, edges)
+
+    check_range("the nodes of the edges", as_tensor(sources), 0, num_sources)
     offsets, own = as_tensor(indptr), torch.arange(num_rows, dtype=torch.int32)
-    num_sources = graph.types[relation.source].num_nodes
     neighbors = Neighbors(offsets[:-1], offsets.diff().int(), as_tensor(sources), own, num_sources)
-    totals = None if table.weight is None else table.weight.numpy()[edges]
-    if totals is not None:
-        _accumulate(indptr, totals)
-    return TimedRelation(
-        TimedRows(neighbors, as_tensor(times), as_tensor(edges)),
-        table,
-        None if totals is None else as_tensor(totals),
-        events is not None or node_times is not None,
+    table = EdgeTable._make(
+        None if part is None else as_tensor(part) for part in (times, weights, row_numbers)
     )
+    if weights is None:
+        return TimedRelation(TimedRows(neighbors, as_tensor(edges)), table, None)
+    _accumulate(indptr, totals := weights[edges])
+    return TimedRelation(TimedRows(neighbors, as_tensor(edges)), table, as_tensor(totals))
+
+
+def _by_time(node_times: Array, sources: Array, own_times: Array | None) -> tuple[Array, Array]:
+    """The order of the edges by time, where their sources have times, and those times in that order."""
+    if own_times is not None:
+        times = np.maximum(own_times, node_times[sources])
+        order = times.argsort(kind="stable")
+        return order, times[order]
+    distinct, ranks = np.unique(node_times, return_inverse=True)
+    offsets, (order,) = _counting_sort(ranks.astype(np.int32)[sources], len(distinct), _numbers(len(sources)))
+    return order, distinct.repeat(np.diff(offsets))
 
 
 def _events_of(graph: Graph, relation: Relation) -> Events | None:
@@ -112,37 +123,34 @@ def _directed(graph: Graph, relation: Relation, events: Events) -> tuple[Array, 
     return ends.ravel(), ends[:, ::-1].ravel(), edges.repeat(2)
 
 
-def _table(*columns: Array | None) -> EdgeTable:
-    return EdgeTable._make(None if column is None else as_tensor(column) for column in columns)
-
-
 def _numbers(size: int) -> Array:
     return np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)
 
 
-def _take(values: Array, order: Array) -> Array:
-    return values.take(order, out=memory.allocate(len(order), values.dtype), mode="clip")
-
-
-def _counting_sort(keys: Array, size: int, values: Array) -> tuple[Array, Array]:
-    """The offsets of the keys 0..size - 1, and the values in order of their keys. Ties keep their order."""
-    if len(keys) and not 0 <= keys.min() <= keys.max() < size:
-        raise ValueError(f"the keys must lie in 0..{size - 1}")
-    offsets, ordered = np.zeros(size + 2, np.int64), memory.allocate(len(values), values.dtype)
-    _distribute(keys, values, offsets, ordered)
-    return offsets[:-1], ordered
+def _counting_sort(keys: Array, size: int, *columns: Array) -> tuple[Array, list[Array]]:
+    """The offsets of the keys 0..size - 1, and each column in order of its keys. Ties keep their order."""
+    check_range("the nodes of the edges", as_tensor(keys), 0, size)
+    offsets, ordered = np.zeros(size + 1, np.int64), []
+    _count(keys, offsets)
+    for column in columns:
+        ordered.append(memory.allocate(len(column), column.dtype))
+        _distribute(keys, column, offsets.copy(), ordered[-1])
+    return offsets, ordered
 
 
 @compiled
-def _distribute(keys: Array, values: Array, offsets: Array, ordered: Array) -> None:
-    """`offsets[key + 1]` is where the key's next value goes, and so ends as the next key's start."""
+def _count(keys: Array, offsets: Array) -> None:
     for key in keys:
-        offsets[key + 2] += 1
-    for key in range(2, len(offsets)):
-        offsets[key] += offsets[key - 1]
-    for i, key in enumerate(keys):
-        ordered[offsets[key + 1]] = values[i]
         offsets[key + 1] += 1
+    for key in range(1, len(offsets)):
+        offsets[key] += offsets[key - 1]
+
+
+@compiled
+def _distribute(keys: Array, values: Array, next_place: Array, ordered: Array) -> None:
+    for i, key in enumerate(keys):
+        ordered[next_place[key]] = values[i]
+        next_place[key] += 1
 
 
 @compiled
