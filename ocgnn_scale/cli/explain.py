@@ -30,7 +30,7 @@ def _text(found: "Explanation") -> str:
     p_value = "" if found.p_value is None else f", p = {found.p_value:.2g}"
     lists = {
         "detectors": [f"{view} {part:.3g}" for view, part in found.views.items() if part],
-        "features": [f"{f['name']} ({f['deviation']:+.1f}) {f['contribution']:.2g}" for f in found.features],
+        "features": [f"{f['name']} {f['contribution']:.2g}" for f in found.features],
         "neighbours": [f"{mention(n)} ({n['contribution']:.2g})" for n in found.neighbors],
     }
     lines = [

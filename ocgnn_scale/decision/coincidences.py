@@ -52,7 +52,7 @@ def edge_links(graph: Graph, events: Events, alerts: Indices) -> Iterator[Links]
         one = np.flatnonzero(np.diff(ends.nodes) == 0)
         nodes, gaps = ends.nodes[one], np.diff(events.times[ends.edges])[one]
         limit = np.where(ends.sends[one] | ends.sends[one + 1], _BUSY, POPULAR)
-        chance = share * (counts[nodes] - 1) * _nearness(events, gaps + _tick(events) / 2)
+        chance = share * (counts[nodes] - 1) * _nearness(events, gaps + tick(events) / 2)
         chance[_degrees(graph, events, sides, counts)[nodes] > limit] = np.inf
         chance[2 * np.bincount(ends.nodes)[nodes] >= counts[nodes]] = 0
         yield Links(places[one], places[one + 1], chance)
@@ -75,7 +75,7 @@ def _links(
     tries = np.full(len(one), share * len(events) * len(sides) / graph.num_nodes)
     if amounts is not None:
         tries *= _TWO_WAYS * _likeness(events, amounts[one], amounts[two])
-    gaps = times[two] - times[one] + _tick(events) / 2
+    gaps = times[two] - times[one] + tick(events) / 2
     chance = tries * (counts[ends.nodes[one]] - 1) * _nearness(events, gaps)
     one, two, gaps, tries, chance = (part[chance <= CHANCE] for part in (one, two, gaps, tries, chance))
 
@@ -137,10 +137,10 @@ def _likeness(events: Events, first: NDArray[np.float32], second: NDArray[np.flo
 
 def _nearness(events: Events, gaps: Floats) -> Floats:
     """The chance that two edges are so close in time."""
-    return np.minimum(2 * gaps / (events.times[-1] - events.times[0] + _tick(events)), 1)  # type: ignore[no-any-return]
+    return np.minimum(2 * gaps / (events.times[-1] - events.times[0] + tick(events)), 1)  # type: ignore[no-any-return]
 
 
-def _tick(events: Events) -> float:
+def tick(events: Events) -> float:
     """The finest step of the clock. Where times are whole days, two on one day may be a day apart."""
     steps = np.diff(events.times[:: 1 + len(events) // _SAMPLED])
     steps = np.concatenate([steps, np.diff(events.times[:_SAMPLED])])

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.datasets.tables.encoding import in_user_units
 from ocgnn_scale.decision import waves
+from ocgnn_scale.decision.units import Units
 from ocgnn_scale.engine import Nodes
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.signature import Signature
@@ -62,14 +62,13 @@ def moved_columns(
     new = waves.quantiles(values)
     distance, medians = waves.distance(old, new), (old[waves.MEDIAN], new[waves.MEDIAN])
     moved = (distance > max(least, waves.chance_distance(*values.shape))) & np.not_equal(*medians)
-    names = [*signature.labels, *structure(graph, np.zeros(1, np.int64))]
-    before, after = (_in_user_units(row, signature) for row in medians)
-    order = np.argsort(-distance, kind="stable")
-    return [MovedColumn(names[j], before[j], after[j]) for j in order[moved[order]]]
-
-
-def _in_user_units(row: NDArray[np.float32], signature: Signature) -> list[float]:
-    features, degrees = row[: signature.num_features].tolist(), row[signature.num_features :].tolist()
-    return [
-        float(f"{value:.5g}") for value in (*in_user_units(signature.entity_encoding, features), *degrees)
-    ]
+    units, names = Units(signature), [*structure(graph, np.zeros(1, np.int64))]
+    order, found = np.argsort(-distance, kind="stable"), []
+    for column in order[moved[order]].tolist():
+        pair = [float(row[column]) for row in medians]
+        if column < signature.num_features:
+            name, pair = units.name(column), [units.value(column, value) for value in pair]
+        else:
+            name = names[column - signature.num_features]
+        found.append(MovedColumn(name, *(float(f"{value:.5g}") for value in pair)))
+    return found

@@ -1,0 +1,97 @@
+"""One value of a node, set against the usual value in the training graph."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgnn_scale.decision import waves
+from ocgnn_scale.decision.reference import Reference
+from ocgnn_scale.decision.units import Units
+from ocgnn_scale.decision.wording import figure, noun, percent
+from ocgnn_scale.engine import Operator
+from ocgnn_scale.features.scaling import Scale
+from ocgnn_scale.graph.signature import Signature
+
+_RARE = 0.12  # a value that a larger share of the nodes have, or go beyond, is no reason
+_FAR = 1.2  # the same in standard deviations, for a column of which the model keeps no quantiles
+_LOGARITHMS = {
+    "degree": "number of neighbours",
+    "neighbours' degree": "its neighbours' mean number of neighbours",
+    "shared neighbours": "mean number of neighbours shared with each",
+}
+_WITHOUT_UNIT = ("likeness to its neighbours", "agreement among its neighbours", "size of its features")
+_SCORES = ("burst of ", "spread of the neighbours' log")  # and columns whose names hold these
+_DERIVED = (
+    *_WITHOUT_UNIT,
+    *_SCORES,
+    "main partner (",
+    "spread ",
+    "neighbours'",
+    "shared with",
+    "mean degree",
+)
+
+
+class Reading(NamedTuple):
+    text: str | None
+    """Such as "income is 210,827 (typical: 39,700)". None where the value is an ordinary one."""
+    side: str | None = None
+    """As `Units.side` gives it."""
+    is_plain: bool = True
+    """Whether a reader could check it against the tables at a glance."""
+
+
+class Usual:
+    """What a model remembers of ordinary values. It is the same whichever part of a graph is scored."""
+
+    def __init__(self, signature: Signature, reference: Reference) -> None:
+        self.signature, self.units = signature, Units(signature)
+        self.quantiles = reference.quantiles.numpy() if hasattr(reference, "quantiles") else None
+
+    def read(self, operator: Operator, column: int, deviation: float, row: NDArray[np.float32]) -> Reading:
+        """`deviation` is the node's value in that column of the `operator`, and `row` has its features."""
+        name, value, usual = operator.labels[column], deviation, None
+        if isinstance(operator, Scale):
+            usual = float(operator.mean[column])
+            value = usual + deviation / float(operator.scale[column])
+        is_rare, is_high = abs(deviation) >= _FAR, deviation > 0
+        if column < len(row) and name == self.units.labels[column]:
+            if column in self.units.categories:
+                return self._category(column, row)
+            value = float(row[column])
+            if self.quantiles is not None:
+                known = self.quantiles[:, column]
+                usual = float(known[waves.MEDIAN])
+                is_rare, is_high = (
+                    min(np.mean(known >= value), np.mean(known <= value)) <= _RARE,
+                    value > usual,
+                )
+            name, value = self.units.name(column), self.units.value(column, value)
+            usual = None if usual is None else self.units.value(column, usual)
+        elif name in _LOGARITHMS or name.startswith("log "):
+            name = _LOGARITHMS.get(name, name.removeprefix("log "))
+            value, usual = round(math.expm1(min(value, 80)), 2), usual and math.expm1(usual)
+        text = (
+            self._text(name, value, usual, is_high) if is_rare and (value or "spread" not in name) else None
+        )
+        return Reading(text, self.units.side(name), not any(part in name for part in _DERIVED))
+
+    def _text(self, name: str, value: float, usual: float | None, is_high: bool) -> str:
+        words = self.units.in_words(name)
+        if name in _WITHOUT_UNIT or any(part in name for part in _SCORES):
+            return f"{words} is unusually {'high' if is_high else 'low'}"
+        if name.endswith(" is missing") and value == 1:
+            return name
+        show = percent if name.startswith("share of ") and 0 <= value <= 1 else figure
+        return f"{words} is {show(value)}" + ("" if usual is None else f" (typical: {show(usual)})")
+
+    def _category(self, column: int, row: NDArray[np.float32]) -> Reading:
+        """Whichever category counted, it is the node's own that is named, and only if few others have it."""
+        first, encoder = self.units.categories[column]
+        own = np.flatnonzero(row[first : first + len(encoder.features)] == 1)
+        if len(own) != 1 or (share := encoder.shares[own[0]]) > _RARE:
+            return Reading(None)
+        nodes = noun(self.signature.node_type, 2)
+        return Reading(f"{encoder.features[own[0]]}, like {percent(share)} of {nodes}")
