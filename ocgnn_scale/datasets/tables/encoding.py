@@ -29,8 +29,8 @@ class Encoding:
     closed: list[str] = field(default_factory=list)
     """The edges' columns that held nothing but their listed categories."""
     format: int = FORMAT
-    behavior: bool = False
-    """Whether the edges give the statistics of behavior.py too."""
+    behavior: int = 0
+    """The generation of behavior.py's statistics that the edges give too, or 0 for none."""
 
     @property
     def closed_node_columns(self) -> list[str]:
@@ -58,7 +58,7 @@ class Encoding:
                 dict(saved["spans"]) if saved["format"] > 1 else {},
                 list(saved["closed"]) if saved["format"] > 1 else [],
                 saved["format"],
-                saved.get("behavior", False),
+                saved.get("behavior", 0),
             )
         except (KeyError, TypeError):
             raise InputError(_DAMAGED) from None
