@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from ocgnn_scale.ranks import Ranks
 
 
+_EXCLUDE = Option(
+    help="Never flag these: a list of ids, earlier results, or a folder or pattern of those. May be repeated."
+)
+
+
 @dataclass(frozen=True)
 class Model:
     """A saved model, where to run it, and on which nodes."""
@@ -72,25 +77,56 @@ def score(
     source: Source,
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
     false_alarm_rate: Annotated[float | None, Option(help="In place of the model's own.")] = None,
+    top: Annotated[int | None, Option(help="Flag exactly this many, the highest.")] = None,
+    exclude: Annotated[list[Path] | None, _EXCLUDE] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a graph with a saved model. The graph may be new to it."""
+    from ocgnn_scale.decision.budget import checked_top
     from ocgnn_scale.report.results import SCORE_SUFFIXES, check_output, write_scores
 
     check_output(out, SCORE_SUFFIXES)
+    checked_top(top, false_alarm_rate)
     with model.opened(source, out) as (detector, graph, nodes, ranks):
         ids = None if nodes is None else graph.names(nodes)
-        columns = detector.score_table(graph, ids, false_alarm_rate=false_alarm_rate, ranks=ranks)
+        excluded = _excluded(exclude, graph, source, out)
+        if top and not exclude:
+            _mention_cases(model.run)
+        columns = detector.score_table(
+            graph, ids, false_alarm_rate=false_alarm_rate, top=top, exclude=excluded, ranks=ranks
+        )
         if ranks.rank == 0:
             write_scores(out, graph, columns, nodes)
             result = {
                 "nodes": len(columns["score"]),
                 "flagged": int(columns["flagged"].sum()),
+                "excluded": len(excluded),
                 "out": str(out),
                 "drift": {"moved": detector.drift_.moved} | asdict(detector.drift_),
             }
-            summary = "Flagged {flagged:,} of {nodes:,} nodes, and wrote {out}".format(**result)
-            print(json.dumps(result) if as_json else summary)
+            left_out = ", leaving out {excluded:,}" * bool(len(excluded))
+            summary = "Flagged {flagged:,} of {nodes:,} nodes" + left_out + ", and wrote {out}"
+            print(json.dumps(result) if as_json else summary.format(**result))
+
+
+def _excluded(paths: list[Path] | None, graph: "Graph", source: Source, out: Path) -> Any:
+    """The ids under --exclude that are in the graph."""
+    if not paths:
+        return []
+    from ocgnn_scale.datasets.tables import earlier_alerts
+
+    return graph.names(earlier_alerts.in_files(paths, graph, source.text_encoding, out))
+
+
+def _mention_cases(run: Path) -> None:
+    """A model keeps no ids of its confirmed cases, and it scores them high, so they would fill the budget."""
+    from ocgnn_scale.storage.run_folder import is_finished, read_metrics
+
+    if is_finished(run) and (cases := read_metrics(run).get("known", {}).get("anomalies")):
+        progress.say(
+            f"The model was trained on {cases:,} confirmed cases, which may take up the budget. "
+            "To leave them out, give their file with --exclude."
+        )
 
 
 @expand_flags
