@@ -22,12 +22,16 @@ from ocgnn_scale.decision.budget import checked_top, locate_excluded, within_bud
 from ocgnn_scale.decision.calibration import Cut
 from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
+from ocgnn_scale.edge_fitting import EdgeTraining, for_edges
+from ocgnn_scale.edge_model import EdgeModel
+from ocgnn_scale.edge_scoring import EdgeScoring
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.fitting import Training, new_model
 from ocgnn_scale.gnn.module_encoder import ModuleEncoder
 from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.gnn.training.loop import EpochCallback
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.edge_graph import EdgeGraph, for_entity
 from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.scoring import Scoring
@@ -59,7 +63,8 @@ class OCGNN(Settings):
 
     A graph is a `Graph`, a PyG `Data` or `HeteroData`, a NetworkX graph or a sparse adjacency matrix. Nodes
     are given as a boolean mask or as ids, and are of the type `entity`. Under torchrun, every rank makes the
-    same call with `ranks` from `join_ranks()`.
+    same call with `ranks` from `join_ranks()`. Where `entity` names a relation with times, its edges take
+    the place of the nodes throughout, in the order of their table.
 
     `encoder` may also be any `nn.Module` with PyG's `forward(x, edge_index)`, of which a copy is trained.
     `loss(distances, radius2)` takes the place of the one-class loss; both of its arguments are squared.
@@ -96,7 +101,8 @@ class OCGNN(Settings):
         """
         # Release 0.1.0 read every graph as a plain one, so its checkpoints go on with that.
         typed = checkpoint is None or not is_format_1(Path(checkpoint))
-        graph = as_graph(graph, directed=self.directed, typed=typed).with_entity(self.values()["entity"])
+        graph = as_graph(graph, directed=self.directed, typed=typed)
+        graph = for_entity(graph, self.values()["entity"])
         graph = graph if typed else graph.entity_alone()
         lists, notes = locate_lists(
             graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
@@ -114,9 +120,14 @@ class OCGNN(Settings):
             )
         elif lists or label_use is not None:
             raise InputError("a protocol already says who is normal; give it or the nodes, not both")
-        module = self.encoder if isinstance(self.encoder, nn.Module) else None
-        model = new_model(self, graph, protocol.roles, module, self.loss)
-        training = Training(model, graph, protocol, ranks, None if checkpoint is None else Path(checkpoint))
+        saved_to = None if checkpoint is None else Path(checkpoint)
+        if isinstance(graph, EdgeGraph):
+            protocol = for_edges(graph, protocol)
+            training: Training = EdgeTraining(self, graph, protocol, ranks, saved_to, self.loss)
+        else:
+            module = self.encoder if isinstance(self.encoder, nn.Module) else None
+            model = new_model(self, graph, protocol.roles, module, self.loss)
+            training = Training(model, graph, protocol, ranks, saved_to)
 
         def on_epoch(metrics: dict[str, float]) -> None:
             assert callback is not None
@@ -141,6 +152,7 @@ class OCGNN(Settings):
         false_alarm_rate: float | None = None,
         top: int | None = None,
         exclude: Any = None,
+        since: Any = None,
         ranks: Ranks = SOLO,
     ) -> Columns:
         """The columns of `scores.csv`, in the order of the graph's nodes, or of `nodes`.
@@ -150,22 +162,23 @@ class OCGNN(Settings):
 
         `top` flags exactly that many, the highest, in place of the threshold. `exclude` are never flagged:
         ids, a mask, or the path of a list, of earlier results or of a folder of those.
+        Where edges are ranked, `since` keeps those from that time on, and the earlier ones are their history.
         """
         top = checked_top(top, false_alarm_rate)
         if false_alarm_rate is not None:
             self._model().calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
-        scoring = self._scoring(graph, nodes, ranks, flags=True)
+        scoring = self._scoring(graph, nodes, ranks, flags=True, since=since)
         excluded = locate_excluded(scoring.graph, exclude)
         columns = scoring.table(self._compare(scoring, false_alarm_rate))
         return within_budget(columns, scoring.nodes, top, excluded)
 
     @_plain_torch()
-    def decision_function(self, graph: Any, nodes: Any = None) -> NDArray[np.float32]:
+    def decision_function(self, graph: Any, nodes: Any = None, *, since: Any = None) -> NDArray[np.float32]:
         """Scores, on any graph with the same features. Higher is more anomalous.
 
         Given `nodes`, only their neighbourhoods are read, and the scores are those of the full pass.
         """
-        return self._scoring(graph, nodes, SOLO, flags=False).scores()
+        return self._scoring(graph, nodes, SOLO, flags=False, since=since).scores()
 
     def predict(
         self,
@@ -175,10 +188,13 @@ class OCGNN(Settings):
         false_alarm_rate: float | None = None,
         top: int | None = None,
         exclude: Any = None,
+        since: Any = None,
     ) -> NDArray[np.int64]:
         """1 for a flagged node, else 0. Under the classify objective, the class."""
         return _labels(
-            self.score_table(graph, nodes, false_alarm_rate=false_alarm_rate, top=top, exclude=exclude)
+            self.score_table(
+                graph, nodes, false_alarm_rate=false_alarm_rate, top=top, exclude=exclude, since=since
+            )
         )
 
     @_plain_torch()
@@ -191,6 +207,14 @@ class OCGNN(Settings):
         """For each of `nodes`, the base detectors, the features and the neighbours that drive its score."""
         scoring = self._scoring(graph, nodes, ranks, flags=True)
         return scoring.explain(self._compare(scoring))
+
+    def graph_for(self, graph: Any) -> Graph:
+        """The graph as the model reads it. Its nodes are the rows of the results, and may be edges."""
+        model = self._model()
+        whole = as_graph(
+            graph, directed=model.settings.directed, encoding=model.encoding or {}, typed=model.is_typed
+        )
+        return model.conform(whole, warnings.warn)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder. It replaces a saved model, but a finished run's only if asked."""
@@ -227,7 +251,7 @@ class OCGNN(Settings):
     @property
     def encoding_(self) -> dict[str, Any] | None:
         """Give this to `load_tables`, so that new tables are read as the training tables were."""
-        return self._fitted.signature.encoding
+        return self._fitted.encoding
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(self)}
@@ -251,18 +275,17 @@ class OCGNN(Settings):
         model.settings = replace(model.settings, device=self.device, backend=self.backend)
         return model
 
-    def _scoring(self, graph: Any, nodes: Any, ranks: Ranks, *, flags: bool) -> Scoring:
-        model = self._model()
-        whole: Graph = as_graph(
-            graph,
-            directed=model.settings.directed,
-            encoding=self.encoding_ or {},
-            typed=model.signature.is_typed,
-        )
-        whole = model.signature.conform(whole, model.settings, warnings.warn)
+    def _scoring(
+        self, graph: Any, nodes: Any, ranks: Ranks, *, flags: bool, since: Any = None
+    ) -> Scoring | EdgeScoring:
+        model, whole = self._model(), self.graph_for(graph)
+        if isinstance(model, EdgeModel) and isinstance(whole, EdgeGraph):
+            return EdgeScoring(model, whole, whole.chosen(nodes, since), ranks)
+        if since is not None:
+            raise InputError("since chooses among edges, but this model ranks nodes; see until and window")
         return Scoring(model, whole, None if nodes is None else whole.locate(nodes), ranks, flags=flags)
 
-    def _compare(self, scoring: Scoring, false_alarm_rate: float | None = None) -> Cut:
+    def _compare(self, scoring: Scoring | EdgeScoring, false_alarm_rate: float | None = None) -> Cut:
         cut, self.drift_ = scoring.compare(false_alarm_rate)
         for note in self.drift_.notes:
             progress.say(note)

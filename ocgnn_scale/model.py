@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from ocgnn_scale.decision.explanation import Explanation, explain
 from ocgnn_scale.decision.heads import Columns, Head
 from ocgnn_scale.decision.partners import Names
 from ocgnn_scale.decision.reference import Reference
-from ocgnn_scale.engine import Executor, Operator, Split
+from ocgnn_scale.engine import Executor, Nodes, Operator, Split
 from ocgnn_scale.engine.operator import operators_in
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.scaling import PRECISIONS
@@ -87,6 +88,23 @@ class Model(nn.Module):
     def network(self) -> Network:
         return next(operator for operator in self.operators.values() if isinstance(operator, Network))
 
+    @property
+    def entity(self) -> str | None:
+        """With `encoding` and `is_typed`, this says how to load a graph that it is to score."""
+        return self.signature.node_type if self.signature.other_types else None
+
+    @property
+    def encoding(self) -> dict[str, Any] | None:
+        return self.signature.encoding
+
+    @property
+    def is_typed(self) -> bool:
+        return self.signature.is_typed
+
+    def conform(self, graph: Graph, warn: Callable[[str], None]) -> Graph:
+        """The graph whose nodes it ranks. One that it cannot score is refused."""
+        return self.signature.conform(graph, self.settings, warn)
+
     def all_operators(self) -> Iterable[Operator]:
         """With the head, and those that other operators bring along."""
         return operators_in(self)
@@ -116,6 +134,10 @@ class Model(nn.Module):
         return [
             explain(run, self.head, node, self.results(values[node : node + 1], cut), names) for node in nodes
         ]
+
+    def sampled_embeddings(self, run: Executor, nodes: Nodes) -> Tensor:
+        """Of a few nodes, on the host, at the cost of batches and not of a pass."""
+        return self.network.sampled_embeddings(run, nodes)
 
     @property
     def reach(self) -> int:

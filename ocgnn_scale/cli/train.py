@@ -12,10 +12,11 @@ from ocgnn_scale import progress
 from ocgnn_scale.cli.flags import JsonFlag, expand_flags
 from ocgnn_scale.cli.known import Known
 from ocgnn_scale.cli.source import Source
-from ocgnn_scale.errors import Interrupted, TrainingError
+from ocgnn_scale.errors import InputError, Interrupted, TrainingError
 from ocgnn_scale.settings import Settings
 
 if TYPE_CHECKING:
+    from ocgnn_scale.graph import Graph
     from ocgnn_scale.ranks import Ranks
 
 
@@ -29,7 +30,7 @@ def train(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that is in the folder.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a model, and score every node."""
+    """Train a model, and score every node, or every edge."""
     from ocgnn_scale.ranks import join_ranks
     from ocgnn_scale.storage.run_folder import CHECKPOINT, claimed, default_folder, read_metrics
 
@@ -60,7 +61,9 @@ def _run(
     overwrite: bool,
 ) -> None:
     from ocgnn_scale.cli.results import write_results
+    from ocgnn_scale.edge_fitting import EdgeTraining, for_edges
     from ocgnn_scale.fitting import Stopwatch, fit
+    from ocgnn_scale.graph.edge_graph import EdgeGraph
     from ocgnn_scale.storage.checkpoint import is_format_1
     from ocgnn_scale.storage.digest import run_digest
     from ocgnn_scale.storage.run_folder import CHECKPOINT, check_finished_job, finish_run, is_finished
@@ -71,8 +74,10 @@ def _run(
         encoding = source.format_1_encoding() if is_old else None
         graph = source.load_shared(ranks, settings.directed, encoding, settings.entity, typed=not is_old)
         graph = graph.entity_alone() if is_old else graph  # release 0.1.0 read every graph as a plain one
+        graph = _ranked(graph, settings, source)
         known = replace(known, label_use="evaluate") if is_old else known  # which is all that 0.1.0 did
         protocol = known.protocol(graph, source, settings)
+        protocol = for_edges(graph, protocol) if isinstance(graph, EdgeGraph) else protocol
     job = settings.values(runtime=False) | {"data": ranks.on_rank_zero(lambda: run_digest(graph, protocol))}
     if resume and not overwrite and ranks.on_rank_zero(lambda: is_finished(folder)):
         ranks.on_rank_zero(lambda: check_finished_job(folder, job))
@@ -81,13 +86,18 @@ def _run(
     if not resume:  # only now, so that a mistake in the data costs no checkpoint
         ranks.on_rank_zero(lambda: (folder / CHECKPOINT).unlink(missing_ok=True))
 
+    checkpoint = folder / CHECKPOINT
     direction = "directed" if graph.directed else "undirected"
     mode = "inductive: evaluation nodes are hidden" if settings.inductive else "transductive"
     progress.say(f"{source.name}: {graph.describe()}")
-    for line in (*graph.notes, f"Edges are {direction}, and training is {mode}", *protocol.describe()):
+    how = [] if isinstance(graph, EdgeGraph) else [f"Edges are {direction}, and training is {mode}"]
+    for line in (*graph.notes, *how, *protocol.describe()):
         progress.say(line)
     try:
-        found = fit(settings, graph, protocol, ranks=ranks, checkpoint_path=folder / CHECKPOINT, clock=clock)
+        if isinstance(graph, EdgeGraph):
+            found = EdgeTraining(settings, graph, protocol, ranks, checkpoint).run(clock=clock)
+        else:
+            found = fit(settings, graph, protocol, ranks=ranks, checkpoint_path=checkpoint, clock=clock)
     except Interrupted as stop:
         if (folder / CHECKPOINT).exists():
             progress.say(f"Training {stop} in {folder}; go on with --resume")
@@ -102,16 +112,30 @@ def _run(
     )
 
 
+def _ranked(graph: "Graph", settings: Settings, source: Source) -> "Graph":
+    from ocgnn_scale.graph.edge_graph import for_entity
+
+    try:
+        return for_entity(graph, settings.entity)
+    except InputError as error:
+        raise InputError(f"{source.name}: {error}") from None
+
+
 def _summary(metrics: dict[str, Any], folder: Path) -> str:
     names = {"auroc": "AUROC", "average_precision": "average precision", "accuracy": "accuracy"}
     quality = ", ".join(
         f"{name} {metrics[key]:.3f}" for key, name in names.items() if metrics.get(key) is not None
     )
     tested = "labelled nodes, each scored out of fold" if metrics.get("out_of_fold") else "test nodes"
+    ranked = metrics.get("ranked", "nodes")
+    if ranked == "edges":
+        tested = "of the latest labelled edges, by a model told only of earlier ones"
+        tested = tested if metrics["out_of_fold"] else "test edges"
     lines = [
         f"Trained for {metrics['steps']:,} steps",
         *metrics["notes"],
-        metrics["threshold"] is not None and f"Flagged {metrics['flagged']:,} of {metrics['nodes']:,} nodes",
+        metrics["threshold"] is not None
+        and f"Flagged {metrics['flagged']:,} of {metrics['nodes']:,} {ranked}",
         quality and f"On {metrics['test_nodes']:,} {tested}: {quality}",
         f"Wrote {folder / 'scores.csv'} and {folder / 'report.html'}",
     ]

@@ -1,6 +1,7 @@
 """Scores and embeddings as files, under the user's own ids, written a chunk at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system.files import atomic
 from ocgnn_scale.system.memory import row_chunks
@@ -54,6 +56,7 @@ def write_scores(
 ) -> None:
     """Write `node` and `columns`, the highest `columns["score"]` first, as CSV or Parquet.
 
+    For ranked edges, `edge`, `source`, `target` and `time` take the place of `node`.
     Each column has a value for every node of the graph, or for each of `nodes`. In CSV, an id that a
     spreadsheet would run as a formula gets an apostrophe in front. Parquet keeps every id as it is.
     """
@@ -61,22 +64,23 @@ def write_scores(
 
     path = Path(path)
     check_output(path, SCORE_SUFFIXES)
-    order = ranking(columns["score"])
+    order, leading = ranking(columns["score"]), _leading_columns(graph)
 
     def batch(rows: slice) -> "pa.RecordBatch":
         chosen = order[rows]
-        ids = _ids(graph, chosen if nodes is None else nodes[chosen])
+        positions = chosen if nodes is None else nodes[chosen]
+        names = [column(positions) for column in leading.values()]
         values = [_arrow(column.take(chosen)) for column in columns.values()]
-        return pa.RecordBatch.from_arrays([ids, *values], names=["node", *columns])
+        return pa.RecordBatch.from_arrays([*names, *values], names=[*leading, *columns])
 
-    chunks = row_chunks(max(1, len(order)), 16 * (1 + len(columns)))
-    with atomic(path) as partial:
+    chunks = row_chunks(max(1, len(order)), 16 * (len(leading) + len(columns)))
+    with atomic(path) as unfinished:
         if path.suffix.lower() == ".csv":
-            with partial.open("wb") as file:
-                file.write(f"node,{','.join(columns)}\n".encode())
+            with unfinished.open("wb") as file:
+                file.write(f"{','.join([*leading, *columns])}\n".encode())
                 file.writelines(in_threads(lambda rows: _as_csv(batch(rows)), chunks))
         else:
-            _write_parquet(partial, in_threads(batch, chunks))
+            _write_parquet(unfinished, in_threads(batch, chunks))
 
 
 def write_embeddings(
@@ -88,7 +92,7 @@ def write_embeddings(
     """
     path = Path(path)
     check_output(path, EMBEDDING_SUFFIXES)
-    count, width = embeddings.shape
+    (count, width), name = embeddings.shape, "edge" if isinstance(graph, EdgeGraph) else "node"
 
     def batches() -> Iterator["pa.RecordBatch"]:
         import pyarrow as pa
@@ -96,14 +100,14 @@ def write_embeddings(
         for rows in row_chunks(max(1, count), width * embeddings.itemsize):
             ids = _ids(graph, np.arange(*rows.indices(count)) if nodes is None else nodes[rows])
             vectors = pa.FixedSizeListArray.from_arrays(_arrow(embeddings[rows].ravel()), width)
-            yield pa.RecordBatch.from_arrays([ids, vectors], names=["node", "embedding"])
+            yield pa.RecordBatch.from_arrays([ids, vectors], names=[name, "embedding"])
 
-    with atomic(path) as partial:
+    with atomic(path) as unfinished:
         if path.suffix.lower() == ".npy":
-            with partial.open("wb") as file:
+            with unfinished.open("wb") as file:
                 np.save(file, embeddings)
         else:
-            _write_parquet(partial, batches())
+            _write_parquet(unfinished, batches())
 
 
 def _arrow(values: NDArray[Any]) -> "pa.Array":
@@ -115,8 +119,37 @@ def _arrow(values: NDArray[Any]) -> "pa.Array":
 
 
 def _ids(graph: Graph, nodes: NDArray[Any]) -> "pa.Array":
-    positions = _arrow(nodes.astype(np.int64, copy=False))
-    return positions if graph.ids is None else graph.ids.take(positions)
+    if graph.ids is None:
+        return _arrow(graph.names(nodes) if isinstance(graph, EdgeGraph) else nodes.astype(np.int64))
+    return graph.ids.take(_arrow(nodes))
+
+
+def _leading_columns(graph: Graph) -> dict[str, Callable[[NDArray[Any]], "pa.Array"]]:
+    """The columns that say what each row is about, as functions of the rows' positions."""
+    import pyarrow as pa
+
+    if not isinstance(graph, EdgeGraph):
+        return {"node": partial(_ids, graph)}
+    events = graph.ranked
+    are_whole = all((events.times[rows] % 1 == 0).all() for rows in row_chunks(len(events), 64))
+
+    def ends(side: int, positions: NDArray[Any]) -> "pa.Array":
+        nodes = (events.sources, events.targets)[side].take(graph.places(positions))
+        return _ids(graph.whole.types[graph.key[2 * side]], nodes)
+
+    def times(positions: NDArray[Any]) -> "pa.Array":
+        moments = graph.times(positions)
+        if events.in_steps:
+            return _arrow(moments.astype(np.int64) if are_whole else moments)
+        ticks = np.rint(moments * (1 if are_whole else 1e6)).astype(np.int64)
+        return _arrow(ticks).view(pa.timestamp("s" if are_whole else "us"))
+
+    return {
+        "edge": partial(_ids, graph),
+        "source": partial(ends, 0),
+        "target": partial(ends, 1),
+        "time": times,
+    }
 
 
 def _as_csv(batch: "pa.RecordBatch") -> "pa.Buffer":
@@ -124,21 +157,20 @@ def _as_csv(batch: "pa.RecordBatch") -> "pa.Buffer":
     from pyarrow import csv
 
     quoting, text = "none", pa.BufferOutputStream()
-    if not pa.types.is_integer(batch["node"].type):
-        batch, quoting = _keep_ids_text(batch)
+    for place, (name, ids) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
+        if ids.type in (pa.string(), pa.large_string()) and (disarmed := _kept_text(ids)) is not None:
+            batch, quoting = batch.set_column(place, name, disarmed), "needed"
     csv.write_csv(batch, text, csv.WriteOptions(include_header=False, batch_size=4096, quoting_style=quoting))
     return text.getvalue()
 
 
-def _keep_ids_text(batch: "pa.RecordBatch") -> tuple["pa.RecordBatch", str]:
-    """The batch with formulas disarmed, and the quoting that its ids need."""
+def _kept_text(ids: "pa.Array") -> "pa.Array | None":
+    """The ids with formulas disarmed, or None where no id is a formula or needs quotes."""
     import pyarrow.compute as pc
 
-    ids = batch["node"]
     if not pc.any(pc.match_substring_regex(ids, f"(?s){_FORMULA}|{_SEPARATOR}")).as_py():
-        return batch, "none"
-    ids = pc.replace_substring_regex(ids, f"(?s){_FORMULA}.*", r"'\0")
-    return batch.set_column(0, "node", ids), "needed"
+        return None
+    return pc.replace_substring_regex(ids, f"(?s){_FORMULA}.*", r"'\0")
 
 
 def _write_parquet(path: Path, batches: Iterator["pa.RecordBatch"]) -> None:

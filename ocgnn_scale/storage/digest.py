@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.system.threads import in_threads
 
 if TYPE_CHECKING:
@@ -58,6 +59,10 @@ def _typed_digest(graph: "Graph") -> list[str]:
 def run_digest(graph: "Graph", protocol: "Protocol") -> str:
     """A digest of all that a run's results depend on, which includes the ids and the evaluation labels."""
     arrays = [protocol.test, protocol.truth, protocol.validation, graph.row_counts]
+    if isinstance(graph, EdgeGraph):
+        arrays += [part.x for part in graph.whole.types.values()]
+        for events in graph.whole.events:
+            arrays += [events.sources, events.targets, events.times, *(one.values for one in events.columns)]
     if graph.ids is not None:
         ids = graph.ids.cast("large_string")
         _, offsets, text = ids.buffers()

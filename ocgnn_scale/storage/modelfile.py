@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ocgnn_scale.edge_model import EDGE_PRESETS
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.signature import Signature
 from ocgnn_scale.model import Model, Specification
@@ -68,7 +69,7 @@ def load_model(folder: Path, module: nn.Module | None = None, **runtime: Any) ->
 
 def restore(specification: Specification, state: dict[str, Tensor]) -> Model:
     """Build a model, and give it the saved state of as many of its operators as had been fitted."""
-    model = (PRESETS | release1.PRESETS)[specification.preset](specification)
+    model = (PRESETS | EDGE_PRESETS | release1.PRESETS)[specification.preset](specification)
     try:
         model.load_state_dict(state)
     except RuntimeError as error:

@@ -1,0 +1,77 @@
+"""Comparing later edges with the training edges.
+
+It only reports. A threshold that was set again would make an edge's flag depend on the edges after it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ocgnn_scale.decision import waves
+from ocgnn_scale.decision.calibration import Cut, percent
+from ocgnn_scale.decision.columns import column_values
+from ocgnn_scale.decision.drift import Comparison, Drift
+from ocgnn_scale.decision.reference import Probe, Reference
+from ocgnn_scale.engine import Nodes, sample
+from ocgnn_scale.engine.split import no_nodes
+from ocgnn_scale.features.edges.history import as_graph, own_columns
+from ocgnn_scale.features.edges.layout import Layout
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.edge_graph import EdgeGraph
+
+_SAMPLED, _ENOUGH = 5_000, 100
+_CHANGED = 2  # times as many edges flagged as in training, or as few
+
+
+class EdgeReference(Reference):
+    """The scores of a sample of the training edges, and the quantiles of their own numbers.
+
+    The columns of history are not compared, since they grow all through the first window.
+    """
+
+    def fit(self, graph: Graph, scores: NDArray[np.float32], held_out: Nodes | None) -> None:
+        """The edges that a model is fitted on are no fair sample, so they are not remembered."""
+
+    def fit_edges(self, layout: Layout, graph: EdgeGraph, scores: NDArray[np.float32]) -> None:
+        positions = sample(graph.num_nodes, np.random.default_rng(0), _SAMPLED)
+        rows = own_numbers(layout, graph, positions)
+        self.scores = torch.from_numpy(scores[positions])
+        self.quantiles = torch.from_numpy(waves.quantiles(column_values(rows, np.arange(len(positions)))))
+
+
+class EdgeComparison(Comparison):
+    """Some edges, which are given by position, against the `reference`."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        layout: Layout,
+        graph: EdgeGraph,
+        positions: Nodes | None,
+        scores: NDArray[np.float32],
+    ) -> None:
+        rows = sample(len(scores), np.random.default_rng(0), _SAMPLED)
+        probe = Probe.empty()
+        if len(rows) >= _ENOUGH and hasattr(reference, "scores"):
+            probe = Probe(np.arange(len(rows)), no_nodes(), reference.scores.numpy())
+        numbers = own_numbers(layout, graph, rows if positions is None else positions[rows])
+        numbers = replace(numbers, new_categories=graph.new_categories)
+        super().__init__(reference, numbers, probe, scores[rows[probe.nodes]])
+
+    def _threshold(self, saved: float, cut: Cut, drift: Drift, rate: float) -> tuple[Cut, Drift]:
+        before, now = (float((scores > saved).mean()) for scores in (self.probe.old_scores, self.scores))
+        chance = 3 * (before / len(self.scores)) ** 0.5 + 1 / len(self.scores)
+        if before / _CHANGED - chance <= now <= _CHANGED * max(before, rate) + chance:
+            return cut, drift
+        note = (
+            f"The saved threshold flags {percent(now)} of these edges, and {percent(before)} of those in "
+            "training. It stays, so that no flag depends on later edges; train again, or flag a fixed "
+            "number with --top."
+        )
+        return cut, replace(drift, notes=[note])
+
+
+def own_numbers(layout: Layout, graph: EdgeGraph, positions: Nodes) -> Graph:
+    return as_graph(list(own_columns(layout, graph.ranked, graph.places(positions))), len(positions))

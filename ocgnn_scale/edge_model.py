@@ -1,0 +1,229 @@
+"""The preset for edges, and its model, which computes their columns a block at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ocgnn_scale import progress
+from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.decision.calibration import Calibrator, Cut
+from ocgnn_scale.decision.edge_drift import EdgeReference
+from ocgnn_scale.decision.edge_split import split_edges
+from ocgnn_scale.decision.explanation import Explanation
+from ocgnn_scale.decision.heads import Columns
+from ocgnn_scale.decision.partners import Names
+from ocgnn_scale.decision.weighted_sum import WeightedSum
+from ocgnn_scale.detectors.edge_history import Burst, LargeAmount, Strangers
+from ocgnn_scale.detectors.edge_learners import EdgeDiscriminant, EdgeForest, LoneHypersphere
+from ocgnn_scale.detectors.hypersphere import Hypersphere
+from ocgnn_scale.detectors.mahalanobis import Mahalanobis
+from ocgnn_scale.engine import Executor, Nodes
+from ocgnn_scale.errors import InputError
+from ocgnn_scale.features.edges.history import History, as_graph
+from ocgnn_scale.features.edges.layout import Layout
+from ocgnn_scale.features.edges.scaling import Logarithms
+from ocgnn_scale.features.projection import PrincipalComponents, Residual
+from ocgnn_scale.features.scaling import Concatenate, RobustScale
+from ocgnn_scale.gnn.networks.one_class import Loss
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.edge_graph import EdgeGraph, for_entity, of_edges
+from ocgnn_scale.graph.signature import Signature
+from ocgnn_scale.graph.times import format_duration
+from ocgnn_scale.model import Model, Specification
+from ocgnn_scale.presets import PRESETS, Preset
+from ocgnn_scale.ranks import SOLO, Ranks
+from ocgnn_scale.settings import CUSTOM_ENCODER, Settings
+from ocgnn_scale.system import memory
+
+PRESET = "edges"
+
+
+def edges(spec: Specification) -> Model:
+    """Detectors of bursts, strangers and large amounts beside those for any rows, weighted by evidence."""
+    settings, signature, saved = spec.settings, spec.signature, spec.signature.edges or {}
+    layout, roles = Layout.from_json(saved["layout"]), saved["roles"]
+    projection = PrincipalComponents(signature.num_features)
+    features = [
+        Logarithms(saved["units"]),
+        RobustScale("scaled", Logarithms.name, "standardize", signature.labels),
+        projection,
+        Residual(projection),
+        Concatenate("x", "reduced", compress=True, dtype=spec.dtype),
+    ]
+    width = projection.width
+    detectors = [
+        (Hypersphere if signature.supervised else LoneHypersphere)(
+            spec.encoder(width), settings, spec.loss, cross_fit=signature.supervised
+        ),
+        *([EdgeDiscriminant(), EdgeForest(width)] if signature.supervised else []),
+        Mahalanobis(),
+        Burst(layout, roles),
+        Strangers(roles),
+        *([LargeAmount(roles)] if layout.amount else []),
+    ]
+    head, calibrator = WeightedSum(detectors, signature.supervised), Calibrator(settings.false_alarm_rate)
+    return EdgeModel(spec, [*features, *detectors], head, calibrator, split_edges)
+
+
+EDGE_PRESETS = {PRESET: Preset(edges, PRESETS["default"].defaults)}
+
+
+def new_edge_model(
+    settings: Settings, graph: EdgeGraph, roles: Roles, loss: Loss | None = None
+) -> "EdgeModel":
+    """The untrained model for these edges."""
+    settings = settings.filled({})
+    unsuited = {
+        f"the {settings.objective} objective": settings.objective != "one-class",
+        f"the {settings.recipe} recipe": settings.recipe != "default",
+        "inductive training": settings.inductive,
+        "an encoder of your own": settings.encoder == CUSTOM_ENCODER,
+    }
+    if found := next((name for name, is_set in unsuited.items() if is_set), None):
+        raise InputError(
+            f"{found} is for nodes, but the entity {graph.key[1]!r} is a relation; leave it unset"
+        )
+    # An edge has no neighbours: its history is in its columns.
+    settings = replace(
+        settings, entity=graph.key[1], directed=graph.directed, encoder="mlp", normalization=None
+    )
+    layout = Layout.fit(graph, settings.window)
+    columns = History(layout, graph).columns(np.empty(0, np.int64))
+    signature = Signature(
+        len(columns),
+        [column.label for column in columns],
+        num_nodes=graph.num_nodes,
+        supervised=roles.normals is not None or len(roles.anomalies) > 0,
+        has_cases=len(roles.anomalies) > 0,
+        edges={
+            "layout": asdict(layout),
+            "units": [column.unit for column in columns],
+            "roles": [column.role for column in columns],
+            "encoding": graph.encoding,
+            "is_typed": graph.whole.is_typed,
+        },
+    )
+    model = EDGE_PRESETS[PRESET](Specification(PRESET, settings, signature, None, loss))
+    assert isinstance(model, EdgeModel)
+    return model
+
+
+class EdgeModel(Model):
+    """Its operators work on small graphs without links, whose features are the columns of some edges."""
+
+    reference: EdgeReference
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.reference = EdgeReference()
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.from_json(self._saved["layout"])
+
+    @property
+    def entity(self) -> str:
+        return self.layout.key[1]
+
+    @property
+    def encoding(self) -> dict[str, Any] | None:
+        return self._saved["encoding"]  # type: ignore[no-any-return]
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self._saved["is_typed"])
+
+    def conform(self, graph: Graph, warn: Callable[[str], None]) -> EdgeGraph:
+        if isinstance(graph, EdgeGraph) and graph.key == self.layout.key:
+            found = graph
+        elif graph.names_relation(self.entity):
+            found = for_entity(graph, self.entity)  # type: ignore[assignment]
+        else:
+            raise InputError(
+                f"the model ranks the edges of {self.entity!r}, and the graph has no such relation"
+            )
+        if found.key != self.layout.key:
+            raise InputError(f"the model ranks the relation {self.layout.key}, but the graph has {found.key}")
+        if None not in (found.encoding, self.encoding) and found.encoding != self.encoding:
+            raise InputError(
+                "the graph's tables were encoded on their own scale, not the model's; "
+                "score the tables themselves, or load them with encoding=detector.encoding_"
+            )
+        if found is not graph:
+            present = {events.key for events in found.whole.events}
+            for key in (key for key in self.layout.timed if key not in present):
+                warn(f"The graph lacks the relation {key}, which counts as having no edges.")
+        return found
+
+    def describe(self, graph: EdgeGraph, positions: Nodes) -> Graph:
+        """A graph without links, with a node for each of these edges and its columns as features."""
+        x = memory.allocate((len(positions), self.signature.num_features), np.float32)
+        for rows, block in self._blocks(graph, positions):
+            x[rows] = block.x
+        return replace(block, indptr=np.zeros(len(x) + 1, np.int64), x=x)
+
+    def over_edges(
+        self, graph: EdgeGraph, positions: Nodes | None, compute: Callable[[Executor], Columns], ranks: Ranks
+    ) -> Columns:
+        """The columns that `compute` gives for each block, at these positions or at all."""
+        count, found = graph.num_nodes if positions is None else len(positions), {}
+        with progress.bar("Scoring edges", count) as advance:
+            for rows, block in self._blocks(graph, positions):
+                with progress.hidden():
+                    columns = compute(self.executor(block, ranks))
+                for name, values in columns.items():
+                    if name not in found:
+                        found[name] = memory.allocate((count, *values.shape[1:]), values.dtype)
+                    found[name][rows] = values
+                advance(block.num_nodes)
+        return found
+
+    def table(
+        self, graph: EdgeGraph, positions: Nodes | None, cut: Cut | None, ranks: Ranks = SOLO
+    ) -> Columns:
+        """The `results` at these positions, or at all."""
+        return self.over_edges(graph, positions, lambda run: self.results(run[self.head.name], cut), ranks)
+
+    def explain(
+        self, run: Executor, nodes: Sequence[int], names: Names, cut: Cut | None = None
+    ) -> list[Explanation]:
+        run, positions = self._at(run, np.array(nodes, np.int64))
+        return super().explain(run, range(len(nodes)), lambda rows: names(positions[rows]), cut)
+
+    def sampled_embeddings(self, run: Executor, nodes: Nodes) -> torch.Tensor:
+        return self.network.embeddings(self._at(run, nodes)[0]).cpu()
+
+    def summary(self, scores: NDArray[np.float32]) -> list[str]:
+        """What the user should know about the fit, whose edges have these scores."""
+        layout = self.layout
+        window = format_duration(layout.window, layout.in_steps, rounded=True)
+        notes = [*self.head.describe(), *self.calibrator.describe(scores)]
+        return [f"Each edge is judged by the {window} before it.", *map(of_edges, notes)]
+
+    @property
+    def _saved(self) -> dict[str, Any]:
+        return self.signature.edges or {}
+
+    def _at(self, run: Executor, positions: Nodes) -> tuple[Executor, Nodes]:
+        assert isinstance(run.graph, EdgeGraph)
+        with progress.hidden():
+            return self.executor(self.describe(run.graph, positions)), positions
+
+    def _blocks(self, graph: EdgeGraph, positions: Nodes | None) -> Iterator[tuple[Nodes | slice, Graph]]:
+        """In order of time: where some of the edges are among the `positions`, and their columns."""
+        history, row_bytes = History(self.layout, graph), 4 * self.signature.num_features
+        if positions is None:
+            for part in memory.row_chunks(graph.num_nodes, row_bytes):
+                places = np.arange(part.start, part.stop)
+                rows = part if graph.order is None else graph.positions(places)
+                yield rows, as_graph(history.columns(places), len(places), self.settings.directed)
+            return
+        wanted = graph.places(positions)
+        order = np.argsort(wanted, kind="stable")
+        for part in memory.row_chunks(len(order), row_bytes):
+            places = wanted[order[part]]
+            yield order[part], as_graph(history.columns(places), len(places), self.settings.directed)
