@@ -36,7 +36,7 @@ from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.scoring import Scoring
 from ocgnn_scale.settings import SHARE, Settings, checked
-from ocgnn_scale.storage.checkpoint import is_format_1
+from ocgnn_scale.storage.checkpoint import as_checkpointed, is_format_1
 from ocgnn_scale.storage.modelfile import load_model, save_model
 from ocgnn_scale.storage.run_folder import model_folder
 
@@ -104,6 +104,7 @@ class OCGNN(Settings):
         graph = as_graph(graph, directed=self.directed, typed=typed)
         graph = for_entity(graph, self.values()["entity"])
         graph = graph if typed else graph.entity_alone()
+        graph = graph if checkpoint is None else as_checkpointed(graph, Path(checkpoint), ranks)
         lists, notes = locate_lists(
             graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
         )

@@ -64,7 +64,7 @@ def _run(
     from ocgnn_scale.edge_fitting import EdgeTraining, for_edges
     from ocgnn_scale.fitting import Stopwatch, fit
     from ocgnn_scale.graph.edge_graph import EdgeGraph
-    from ocgnn_scale.storage.checkpoint import is_format_1
+    from ocgnn_scale.storage.checkpoint import as_checkpointed, is_format_1
     from ocgnn_scale.storage.digest import run_digest
     from ocgnn_scale.storage.run_folder import CHECKPOINT, check_finished_job, finish_run, is_finished
 
@@ -74,6 +74,7 @@ def _run(
         encoding = source.format_1_encoding() if is_old else None
         graph = source.load_shared(ranks, settings.directed, encoding, settings.entity, typed=not is_old)
         graph = graph.entity_alone() if is_old else graph  # release 0.1.0 read every graph as a plain one
+        graph = as_checkpointed(graph, folder / CHECKPOINT, ranks) if resume else graph
         graph = _ranked(graph, settings, source)
         known = replace(known, label_use="evaluate") if is_old else known  # which is all that 0.1.0 did
         protocol = known.protocol(graph, source, settings)

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.generations import in_first_generation
 from ocgnn_scale.ranks import Ranks
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.storage import release1
-from ocgnn_scale.storage.digest import job_difference
+from ocgnn_scale.storage.digest import GENERATION, job_difference
 from ocgnn_scale.storage.tensorfile import check_version, read_tensors, write_tensors
 
 FORMAT_VERSION = 2
@@ -56,6 +58,12 @@ class Checkpoint:
             header["preset"] = release1.preset_name(self.settings)
             sections["model"] = release1.convert_state(sections, self.settings, finished=False)
         return Saved(header["preset"], sections["model"], sections["optimizer"], sections["history"])
+
+
+def as_checkpointed(graph: Graph, path: Path, ranks: Ranks) -> Graph:
+    """The graph without the columns that its tables did not yet give when the checkpoint was written."""
+    job = ranks.on_rank_zero(lambda: read_tensors(path)[1].get("job", {}) if path.exists() else {})
+    return graph if GENERATION in job.get("data", GENERATION) else in_first_generation(graph)
 
 
 def is_format_1(path: Path) -> bool:

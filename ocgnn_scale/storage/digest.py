@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ocgnn_scale.graph.edge_graph import EdgeGraph
+from ocgnn_scale.graph.generations import generation_of
 from ocgnn_scale.system.threads import in_threads
 
 if TYPE_CHECKING:
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 
 Job = dict[str, Any]
 """What a run was asked to do: its settings, and under "data" a digest of its input."""
+
+GENERATION = "behavior:"
+"""In a digest, it comes before the generation of the columns of behaviour, unless that is the first."""
 
 _PIECE_BYTES = 16 << 20
 _FIRST_ROLES = ("normals", "validation", "anomalies", "labelled", "classes")
@@ -45,6 +49,8 @@ def data_digest(graph: "Graph", roles: "Roles") -> str:
         for name, nodes in sorted(vars(roles).items())
         if name not in _FIRST_ROLES and nodes is not None and np.size(nodes)
     ]
+    if (generation := generation_of(graph.encoding)) > 1:
+        further.append(f"{GENERATION}{generation}")
     return "-".join([*_graphs[graph], *map(array_digest, arrays), *further, *_typed_digest(graph)])
 
 
