@@ -10,6 +10,7 @@ import numpy as np
 
 from ocgnn_scale import progress
 from ocgnn_scale.datasets.protocol import Protocol, Roles
+from ocgnn_scale.decision.edge_drift import fair_sample
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.edge_model import EdgeModel, new_edge_model
 from ocgnn_scale.engine import Nodes, sample
@@ -55,7 +56,8 @@ class EdgeTraining(Training):
             if self.held_out is None:  # an alert budget is a share of all edges, and not of the sample
                 model.calibrator.fit(columns["score"], None)
                 columns |= model.calibrator.cut().columns(columns["score"])
-            model.reference.fit_edges(model.layout, self.edges, columns["score"])
+            some = fair_sample(self.edges.num_nodes)
+            model.reference.remember(model.describe(self.edges, some), columns["score"][some])
             model.notes = model.summary(columns["score"])
         with clock.phase("validate"):
             if protocol.out_of_fold and len(protocol.test):

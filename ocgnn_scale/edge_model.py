@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from ocgnn_scale import progress
 from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.decision.activity import Story
 from ocgnn_scale.decision.calibration import Calibrator, Cut
 from ocgnn_scale.decision.edge_drift import EdgeReference
 from ocgnn_scale.decision.edge_split import split_edges
+from ocgnn_scale.decision.edge_usual import EdgeUsual
 from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.decision.partners import Names
@@ -189,13 +191,23 @@ class EdgeModel(Model):
         return self.over_edges(graph, positions, lambda run: self.results(run[self.head.name], cut), ranks)
 
     def explain(
-        self, run: Executor, nodes: Sequence[int], names: Names, cut: Cut | None = None
+        self,
+        run: Executor,
+        nodes: Sequence[int],
+        names: Names,
+        cut: Cut | None = None,
+        stories: Sequence[Sequence[Story]] = (),
     ) -> list[Explanation]:
-        run, positions = self._at(run, np.array(nodes, np.int64))
-        return super().explain(run, range(len(nodes)), lambda rows: names(positions[rows]), cut)
+        if not (positions := np.array(nodes, np.int64)).size:
+            return []
+        run = self._at(run, positions)
+        return super().explain(run, range(len(nodes)), lambda rows: names(positions[rows]), cut, stories)
+
+    def usual(self) -> EdgeUsual:
+        return EdgeUsual(self.signature, self.reference, self.layout, self.encoding)
 
     def sampled_embeddings(self, run: Executor, nodes: Nodes) -> torch.Tensor:
-        return self.network.embeddings(self._at(run, nodes)[0]).cpu()
+        return self.network.embeddings(self._at(run, nodes)).cpu()
 
     def summary(self, scores: NDArray[np.float32]) -> list[str]:
         """What the user should know about the fit, whose edges have these scores."""
@@ -208,10 +220,10 @@ class EdgeModel(Model):
     def _saved(self) -> dict[str, Any]:
         return self.signature.edges or {}
 
-    def _at(self, run: Executor, positions: Nodes) -> tuple[Executor, Nodes]:
+    def _at(self, run: Executor, positions: Nodes) -> Executor:
         assert isinstance(run.graph, EdgeGraph)
         with progress.hidden():
-            return self.executor(self.describe(run.graph, positions)), positions
+            return self.executor(self.describe(run.graph, positions))
 
     def _blocks(self, graph: EdgeGraph, positions: Nodes | None) -> Iterator[tuple[Nodes | slice, Graph]]:
         """In order of time: where some of the edges are among the `positions`, and their columns."""

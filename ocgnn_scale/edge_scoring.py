@@ -55,8 +55,10 @@ class EdgeScoring:
             self._tables[cut.threshold] = self.model.table(self.graph, self.nodes, cut, self.ranks)
         return self._tables[cut.threshold]
 
-    def explain(self, cut: Cut) -> list[Explanation]:
-        positions = np.arange(self.graph.num_nodes) if self.nodes is None else self.nodes
+    def explain(self, cut: Cut, nodes: Nodes | None = None) -> list[Explanation]:
+        """Of all the edges that are scored, or of some of them."""
+        nodes = self.nodes if nodes is None else nodes
+        positions = np.arange(self.graph.num_nodes) if nodes is None else nodes
         return self.model.explain(self.model.executor(self.graph), positions.tolist(), self.graph.names, cut)
 
     def _short_history(self) -> list[str]:

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from ocgnn_scale.datasets.protocol import Roles
+from ocgnn_scale.decision.activity import Story
 from ocgnn_scale.decision.calibration import Calibrator, Cut
 from ocgnn_scale.decision.explanation import Explanation, explain
 from ocgnn_scale.decision.heads import Columns, Head
 from ocgnn_scale.decision.partners import Names
 from ocgnn_scale.decision.reference import Reference
+from ocgnn_scale.decision.usual import Usual
 from ocgnn_scale.engine import Executor, Nodes, Operator, Split
 from ocgnn_scale.engine.operator import operators_in
 from ocgnn_scale.errors import InputError
@@ -121,19 +123,32 @@ class Model(nn.Module):
         return {"score": table["score"]} | (cut or self.calibrator.cut()).columns(table["score"]) | table
 
     def explain(
-        self, run: Executor, nodes: Sequence[int], names: Names, cut: Cut | None = None
+        self,
+        run: Executor,
+        nodes: Sequence[int],
+        names: Names,
+        cut: Cut | None = None,
+        stories: Sequence[Sequence[Story]] = (),
     ) -> list[Explanation]:
-        """Why each of `nodes` scores as it does. Once the scores are held, no other rank need take part."""
+        """Why each of `nodes` scores as it does. Once the scores are held, no other rank need take part.
+
+        `stories` has those of each node's timed edges, or is empty.
+        """
         if self.settings.objective != "one-class":
             raise InputError(
                 f"only one-class models can explain a score, and this one is for {self.settings.objective}"
             )
         run.compute(self.head.name)
         run = run.on_host()
-        values = run[self.head.name]
+        values, usual = run[self.head.name], self.usual()
         return [
-            explain(run, self.head, node, self.results(values[node : node + 1], cut), names) for node in nodes
+            explain(run, self.head, node, self.results(values[node : node + 1], cut), names, usual, told)
+            for node, told in zip(nodes, stories or [()] * len(nodes), strict=True)
         ]
+
+    def usual(self) -> Usual:
+        """What explanations set a value against."""
+        return Usual(self.signature, self.reference)
 
     def sampled_embeddings(self, run: Executor, nodes: Nodes) -> Tensor:
         """Of a few nodes, on the host, at the cost of batches and not of a pass."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ocgnn_scale.decision.activity import Story, stories_of
 from ocgnn_scale.decision.calibration import Cut
 from ocgnn_scale.decision.drift import Comparison, Drift
 from ocgnn_scale.decision.explanation import Explanation
@@ -50,12 +51,20 @@ class Scoring:
     def table(self, cut: Cut) -> Columns:
         return self.model.results(self._values(self.nodes), cut)
 
-    def explain(self, cut: Cut) -> list[Explanation]:
+    def explain(
+        self, cut: Cut, nodes: Nodes | None = None, stories: Sequence[Sequence[Story]] = ()
+    ) -> list[Explanation]:
+        """Of all the nodes that are scored, or of some of them, whose `stories` may be known already."""
+
         def names(rows: Sequence[int]) -> NDArray[np.generic]:
             return self.graph.names(rows if self.ball is None else self.ball[rows])
 
-        rows = np.arange(self.run.graph.num_nodes)[self._rows(self.nodes)]
-        return self.model.explain(self.run, rows.tolist(), names, cut)
+        nodes = self.nodes if nodes is None else nodes
+        nodes = np.arange(self.graph.num_nodes) if nodes is None else nodes
+        rows = nodes if self.ball is None else self.ball.searchsorted(nodes)
+        return self.model.explain(
+            self.run, rows.tolist(), names, cut, stories or stories_of(self.graph, nodes)
+        )
 
     def _scores(self, nodes: Nodes | None) -> NDArray[np.float32]:
         return self.model.head.table(self._values(nodes))["score"]

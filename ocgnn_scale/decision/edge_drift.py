@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.decision import waves
 from ocgnn_scale.decision.calibration import Cut, percent
-from ocgnn_scale.decision.columns import column_values
 from ocgnn_scale.decision.drift import Comparison, Drift
 from ocgnn_scale.decision.reference import Probe, Reference
 from ocgnn_scale.engine import Nodes, sample
@@ -26,39 +25,51 @@ _CHANGED = 2  # times as many edges flagged as in training, or as few
 
 
 class EdgeReference(Reference):
-    """The scores of a sample of the training edges, and the quantiles of their own numbers.
-
-    The columns of history are not compared, since they grow all through the first window.
-    """
+    """The scores of a sample of the training edges, and the quantiles of their columns."""
 
     def fit(self, graph: Graph, scores: NDArray[np.float32], held_out: Nodes | None) -> None:
         """The edges that a model is fitted on are no fair sample, so they are not remembered."""
 
-    def fit_edges(self, layout: Layout, graph: EdgeGraph, scores: NDArray[np.float32]) -> None:
-        positions = sample(graph.num_nodes, np.random.default_rng(0), _SAMPLED)
-        rows = own_numbers(layout, graph, positions)
-        self.scores = torch.from_numpy(scores[positions])
-        self.quantiles = torch.from_numpy(waves.quantiles(column_values(rows, np.arange(len(positions)))))
+    def remember(self, rows: Graph, scores: NDArray[np.float32]) -> None:
+        """`rows` has the columns of a `fair_sample`, whose `scores` are given."""
+        self.scores, self.quantiles = torch.from_numpy(scores), torch.from_numpy(waves.quantiles(rows.x))
+
+    def of_own_numbers(self, count: int) -> Reference:
+        """For the first `count` columns, and a degree of 0 as in `column_values`."""
+        reference = Reference()
+        if hasattr(self, "quantiles"):
+            reference.quantiles = torch.nn.functional.pad(self.quantiles[:, :count], (0, 1))
+        return reference
+
+
+def fair_sample(count: int) -> Nodes:
+    return sample(count, np.random.default_rng(0), _SAMPLED)
 
 
 class EdgeComparison(Comparison):
-    """Some edges, which are given by position, against the `reference`."""
+    """Some edges, which are given by position, against the `reference`.
+
+    Only their scores and their own numbers are compared. Counts of earlier edges grow all through the first
+    window, and so would always seem to have moved.
+    """
 
     def __init__(
         self,
-        reference: Reference,
+        reference: EdgeReference,
         layout: Layout,
         graph: EdgeGraph,
         positions: Nodes | None,
         scores: NDArray[np.float32],
     ) -> None:
-        rows = sample(len(scores), np.random.default_rng(0), _SAMPLED)
+        rows = fair_sample(len(scores))
         probe = Probe.empty()
         if len(rows) >= _ENOUGH and hasattr(reference, "scores"):
             probe = Probe(np.arange(len(rows)), no_nodes(), reference.scores.numpy())
-        numbers = own_numbers(layout, graph, rows if positions is None else positions[rows])
+        places = graph.places(rows if positions is None else positions[rows])
+        numbers = as_graph(list(own_columns(layout, graph.ranked, places)), len(rows))
         numbers = replace(numbers, new_categories=graph.new_categories)
-        super().__init__(reference, numbers, probe, scores[rows[probe.nodes]])
+        own = reference.of_own_numbers(numbers.num_features)
+        super().__init__(own, numbers, probe, scores[rows[probe.nodes]])
 
     def _threshold(self, saved: float, cut: Cut, drift: Drift, rate: float) -> tuple[Cut, Drift]:
         before, now = (float((scores > saved).mean()) for scores in (self.probe.old_scores, self.scores))
@@ -71,7 +82,3 @@ class EdgeComparison(Comparison):
             "number with --top."
         )
         return cut, replace(drift, notes=[note])
-
-
-def own_numbers(layout: Layout, graph: EdgeGraph, positions: Nodes) -> Graph:
-    return as_graph(list(own_columns(layout, graph.ranked, graph.places(positions))), len(positions))

@@ -1,6 +1,6 @@
 """Why a node scores as it does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,14 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocgnn_scale.decision.activity import Story
 from ocgnn_scale.decision.heads import Columns, Head
-from ocgnn_scale.decision.partners import Names, Partners
-from ocgnn_scale.detectors.detector import Detector
+from ocgnn_scale.decision.partners import Names, Partners, mention
+from ocgnn_scale.decision.usual import Reading, Usual
+from ocgnn_scale.detectors.detector import Detector, LearnedDetector
 from ocgnn_scale.engine import Chunk, Executor
 
 LISTED = 5
 """Features and neighbours in an explanation, at most."""
 
+_NAMED = 3  # values, and neighbours, in one sentence
+_LIKE_CASES, _UNLIKE_NORMALS = "It resembles the confirmed cases", "It is unlike the known normals"
 _MINOR = 0.15  # a detector with less than this share of the score is not worth a sentence
 _NEGLIGIBLE = 0.005  # and with less than this, not worth tracing
 
@@ -35,8 +39,8 @@ class Explanation:
     neighbors: list[dict[str, Any]]
     """The "node" and "contribution" of those that add most; on a typed graph, their "type" and "relation"."""
     reasons: list[str]
-    """A sentence for each base detector that finds the node unusual, the strongest first. Then one for each
-    relation in which it shares a partner with unusually many others."""
+    """Sentences in the user's own units. First a partner that it shares with unusually many others, and what
+    stands out in its timed edges. Then what the base detectors find unusual, the strongest first."""
 
 
 class _Effects(NamedTuple):
@@ -46,20 +50,40 @@ class _Effects(NamedTuple):
     neighbors: Tensor
 
 
-def explain(run: Executor, head: Head, node: int, results: Columns, names: Names) -> Explanation:
+class _Finding(NamedTuple):
+    """A detector's reason, with the columns and the neighbours that raise its value most."""
+
+    reason: str
+    readings: list[Reading]
+    partners: list[dict[str, Any]]
+
+
+def explain(
+    run: Executor,
+    head: Head,
+    node: int,
+    results: Columns,
+    names: Names,
+    usual: Usual,
+    stories: Sequence[Story],
+) -> Explanation:
     """Share each detector's part of the score among whatever raises it, and add up.
 
-    `run` is on the host, and `results` have this node's row alone.
+    `run` is on the host, and `results` have this node's row alone. `stories` are of its timed edges.
     """
     labelled = [operator for operator in run.operators.values() if operator.labels]
-    labels = [label for operator in labelled for label in operator.labels]
+    columns = [(operator, at) for operator in labelled for at in range(len(operator.labels))]
+    labels = [operator.labels[at] for operator, at in columns]
     values = {operator.name: run.rows(operator.name, np.array([node])) for operator in labelled}
-    deviations = torch.cat([row[0] for row in values.values()])
+    deviations, row = torch.cat([row[0] for row in values.values()]), run.graph.rows(np.array([node]))[0]
     neighbors = Partners(run.graph, node, names)
     parts = dict(sorted(head.parts(run[head.name][node]).items(), key=lambda item: -item[1][0]))
     total = sum(part for part, _ in parts.values())
 
-    blame, reasons = torch.zeros(len(labels) + len(neighbors)), []
+    def read(column: int) -> Reading:
+        return usual.read(*columns[column], float(deviations[column]), row)
+
+    blame, findings = torch.zeros(len(labels) + len(neighbors)), []
     derived = _derived(run, values.keys())
     for name, (part, notable) in parts.items():
         detector = run.operators[name]
@@ -71,11 +95,13 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
         raised = torch.cat(effects).nan_to_num().clamp(min=0)
         blame += part * raised / raised.sum().clamp(min=1e-30)
         if notable and part > _MINOR * total:
-            listed = [f"{labels[j]} ({deviations[j]:+.1f})" for j in _largest(effects.columns, 3)]
-            if others := _largest(effects.neighbors, 3):
-                listed.append(neighbors.phrase(others))
             reason = detector.reason_at(run.at([node]))
-            reasons.append(f"{reason}: {', '.join(listed)}" if listed else reason)
+            if reason == LearnedDetector.reason:
+                reason = _LIKE_CASES if usual.signature.has_cases else _UNLIKE_NORMALS
+            readings = [read(column) for column in _largest(effects.columns, 2 * _NAMED)]
+            partners = [neighbors.entry(at) for at in _largest(effects.neighbors, _NAMED)]
+            findings.append(_Finding(reason, readings, partners))
+    shared = neighbors.shared(dict(zip(labels, deviations.tolist(), strict=True)))
     own, around = blame.split([len(labels), len(neighbors)])
     return Explanation(
         node=names([node]).tolist()[0],
@@ -88,8 +114,35 @@ def explain(run: Executor, head: Head, node: int, results: Columns, names: Names
             for j in _largest(own, LISTED)
         ],
         neighbors=[neighbors.entry(i) | {"contribution": float(around[i])} for i in _largest(around, LISTED)],
-        reasons=reasons + neighbors.shared(dict(zip(labels, deviations.tolist(), strict=True))),
+        reasons=_reasons(findings, stories, shared),
     )
+
+
+def _reasons(findings: list[_Finding], stories: Sequence[Story], shared: dict[str, str]) -> list[str]:
+    """Nothing is said twice, and no value is named that many nodes have. `shared` has a sentence by side."""
+    facts = [*shared.values(), *(story.text for story in stories)]
+    told = {side for story in stories for side in story.sides} | shared.keys()
+    named: set[str] = set()
+    listed: dict[str, list[str]] = {}
+    mentioned: dict[str, list[str]] = {}
+    for reason, readings, partners in findings:
+        useful = [one for one in readings if one.side not in told and (one.is_plain or not facts)]
+        fresh = dict.fromkeys(
+            one.text for one in sorted(useful, key=lambda one: not one.is_plain) if one.text
+        )
+        texts = [text for text in fresh if text not in named][: _NAMED - len(listed.setdefault(reason, []))]
+        listed[reason] += texts
+        named.update(texts)
+        mentioned[reason] = mentioned.get(reason) or list(map(mention, partners))
+    sentences = []
+    for reason, texts in listed.items():
+        # Beside facts, a detector's remark is worth a line only for the values that it adds.
+        if (others := mentioned[reason]) and not facts:
+            texts.append(f"neighbour{'s' * (len(others) > 1)} {', '.join(others)}")
+        is_new = texts or not any(one.readings or one.partners for one in findings if one.reason == reason)
+        if is_new or not facts or reason == _LIKE_CASES:
+            sentences.append(f"{reason}: {'; '.join(texts)}" if texts else reason)
+    return facts + sentences
 
 
 def _derived(run: Executor, sources: Iterable[str]) -> set[str]:

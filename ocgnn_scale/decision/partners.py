@@ -1,6 +1,6 @@
 """A node's partners in every relation, as an explanation names them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ocgnn_scale.decision.wording import noun
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.relation import STATISTICS, Relation, RelationKey
 
@@ -53,13 +54,10 @@ class Partners:
             entry |= {"type": self.graph.node_type, "relation": ", ".join(links)}
         return entry
 
-    def phrase(self, places: Sequence[int]) -> str:
-        return f"neighbour{'s' * (len(places) > 1)} " + ", ".join(mention(self.entry(at)) for at in places)
-
-    def shared(self, deviations: Mapping[str, float]) -> list[str]:
+    def shared(self, deviations: Mapping[str, float]) -> dict[str, str]:
         """A sentence for each relation in which the node's most widely shared partner is unusually so.
 
-        `deviations` are those of the node's features, by name.
+        They go by the relation's title. `deviations` are those of the node's features, by name.
         """
         found = []
         for relation in self.across:
@@ -71,9 +69,11 @@ class Partners:
             others = self.graph.opposite(relation).degrees_of(partners) - 1
             if count := int(others.max()):
                 partner = f"{relation.source} {self._name(relation, partners[others.argmax()])}"
-                peers = f"{count:,} other {_counted(self.graph.node_type, count)}"
-                found.append((deviation, f"It shares {partner} with {peers} ({relation.name})"))
-        return [sentence for _, sentence in sorted(found, reverse=True)]
+                peers = f"{count:,} other {noun(self.graph.node_type, count)}"
+                found.append(
+                    (deviation, relation.title, f"It shares {partner} with {peers} ({relation.name})")
+                )
+        return {title: sentence for _, title, sentence in sorted(found, reverse=True)}
 
     def _name(self, relation: Relation, position: int) -> str:
         return str(self.graph.other_types[relation.source].names([position])[0])
@@ -84,11 +84,3 @@ def mention(entry: Mapping[str, Any]) -> str:
     if "type" not in entry:
         return str(entry["node"])
     return f"{entry['type']} {entry['node']}" + (f" by {entry['relation']}" if entry["relation"] else "")
-
-
-def _counted(node_type: str, count: int) -> str:
-    """A type's name is the user's, so it takes an s only where that is sure to make its plural."""
-    if count == 1:
-        return node_type if node_type.isalpha() else f"node of type {node_type}"
-    is_regular = node_type.isalpha() and not node_type.endswith(("s", "x", "y", "h"))
-    return f"{node_type}s" if is_regular else f"nodes of type {node_type}"

@@ -52,11 +52,17 @@ def ranking(scores: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def write_scores(
-    path: str | Path, graph: Graph, columns: Mapping[str, NDArray[Any]], nodes: NDArray[Any] | None = None
+    path: str | Path,
+    graph: Graph,
+    columns: Mapping[str, NDArray[Any]],
+    nodes: NDArray[Any] | None = None,
+    *,
+    sort: bool = True,
 ) -> None:
     """Write `node` and `columns`, the highest `columns["score"]` first, as CSV or Parquet.
 
-    For ranked edges, `edge`, `source`, `target` and `time` take the place of `node`.
+    For ranked edges, `edge`, `source`, `target` and `time` take the place of `node`. Without `sort`, the
+    rows stay in their order.
     Each column has a value for every node of the graph, or for each of `nodes`. In CSV, an id that a
     spreadsheet would run as a formula gets an apostrophe in front. Parquet keeps every id as it is.
     """
@@ -64,7 +70,8 @@ def write_scores(
 
     path = Path(path)
     check_output(path, SCORE_SUFFIXES)
-    order, leading = ranking(columns["score"]), _leading_columns(graph)
+    order = ranking(columns["score"]) if sort else np.arange(len(columns["score"]))
+    leading = _leading_columns(graph)
 
     def batch(rows: slice) -> "pa.RecordBatch":
         chosen = order[rows]

@@ -45,7 +45,7 @@ def claimed(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
     """Hold the folder for one run, unless that run would replace something that it was not asked to."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; --out names a folder")
-    with _locked(folder):
+    with locked(folder):
         for name in (CHECKPOINT, *RESULTS):
             refuse_foreign(folder / name)
             files.remove_partials(folder / name)
@@ -98,7 +98,7 @@ def model_folder(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path
     folder = Path(path)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; a model is saved to a folder")
-    with _locked(folder):
+    with locked(folder):
         for name in (CONFIG, MODEL):
             refuse_foreign(folder / name, "save to another folder")
         if (folder / METRICS).exists() and not overwrite:
@@ -108,7 +108,7 @@ def model_folder(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Be the only writer of a folder. If it had to be made and is still empty at the end, it is removed."""
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)

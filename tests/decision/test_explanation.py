@@ -34,7 +34,7 @@ def test_an_extreme_feature_is_named_first_among_the_features(recipe, width):
     assert feature["name"] == "f3"
     assert feature["deviation"] > 5
     assert found.flagged
-    assert any("f3 (+" in reason for reason in found.reasons)
+    assert any(f"f3 is {graph.x[ODD, 3]:.3g} (typical: " in reason for reason in found.reasons)
     assert found.score == pytest.approx(detector.decision_scores_[ODD], rel=1e-3)
 
 
@@ -88,5 +88,5 @@ def test_the_command_prints_text_and_json(tmp_path):
         for flags in ([], ["--json"])
     )
     assert text.startswith("Node 20: score")
-    assert "beyond the range of the others: feature 3 (+" in text
+    assert "beyond the range of the others: feature 3 is 2" in text
     assert [found["node"] for found in json.loads(as_json)] == [20, 10]

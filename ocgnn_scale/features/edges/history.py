@@ -24,6 +24,8 @@ from ocgnn_scale.system import memory
 from ocgnn_scale.system.threads import in_threads
 
 ENDS = ("source", "target")
+TIME, SINCE_LAST = "time ", "time since the last "
+"""How the labels of lengths of time begin."""
 
 # Each of `Counts`: what it is called, and over which periods it is taken, from the window (0) downwards.
 _COUNTS = {
@@ -123,9 +125,9 @@ class History:
             kind: str, window: KeyWindow, keys: Callable[..., Array], places: Array
         ) -> Iterator[Column]:
             found = window(keys(places), self.events.times[places], places)
-            yield self._duration(f"since the last edge {kind}", found.since_last)
+            yield self._duration(f"{SINCE_LAST}edge {kind}", found.since_last)
             if kind.endswith(ENDS):
-                yield self._duration(f"since the edges {kind}, on average", found.mean_age)
+                yield self._duration(f"{TIME}since the average edge {kind}", found.mean_age)
             if self.amount and kind == "to the source":  # money that passes straight through
                 yield self._ratio(f"that of the last edge {kind}", found, found.last_value, places)
             elif self.amount and kind != "in the other direction":
@@ -177,7 +179,7 @@ class History:
             lately, ever = (window(*asked) for window in windows)
             yield Column(f"{name} {self._within(self.layout.window)}", ever.number)
             yield Column(f"{name} {self._within(self.recent)}", lately.number)
-            yield self._duration(f"since the last {name}", ever.since_last)
+            yield self._duration(f"{SINCE_LAST}{name}", ever.since_last)
 
         for end in (0, 1):
             for side, keys in enumerate((other.sources, other.targets)):
@@ -221,10 +223,8 @@ class History:
         logs = np.where(found.number > 0, self.logs[places] - others, 0).clip(-40, 40)
         return Column(f"{self.amount.name} as a multiple of {what}", np.exp(logs), _RATIO_UNIT)
 
-    def _duration(self, what: str, values: Array) -> Column:
-        return Column(
-            f"{'steps' if self.layout.in_steps else 'seconds'} {what}", values, self.layout.periods[0]
-        )
+    def _duration(self, label: str, values: Array) -> Column:
+        return Column(label, values, self.layout.periods[0])
 
     def _within(self, period: float) -> str:
         return f"in the last {format_duration(period, self.layout.in_steps, rounded=True)}"
@@ -249,7 +249,7 @@ def own_columns(layout: Layout, events: Events, places: Array) -> Iterator[Colum
         values = number_values(events, column, places)
         gaps, label = ~np.isfinite(values), number.name
         if column.kind == "date":
-            label = f"{'steps' if layout.in_steps else 'seconds'} from the edge's time to {label}"
+            label = f"{TIME}from the edge to its {label}"
         filled = np.where(gaps, number.median, values).clip(-_LARGEST, _LARGEST)
         yield Column(label, filled, number.unit, "amount" * (number.name == layout.amount))
         if number.has_gaps:
