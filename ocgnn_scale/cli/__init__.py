@@ -18,6 +18,7 @@ from ocgnn_scale.cli.prepare import prepare
 from ocgnn_scale.cli.score import embed, score
 from ocgnn_scale.cli.train import train
 from ocgnn_scale.errors import InputError, RankError, TrainingError
+from ocgnn_scale.system.allocator import keep_freed_memory
 from ocgnn_scale.system.signals import exit_on_signal
 
 app = typer.Typer(
@@ -38,6 +39,7 @@ def main() -> None:
     # A full collection walks every object of torch and Numba, and importing or compiling sets off a dozen.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)  # the interpreter's exit would make several more
+    keep_freed_memory()
     rank = int(os.environ.get("RANK", 0))
     has_peers = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in os.environ
     progress.show(rank == 0)

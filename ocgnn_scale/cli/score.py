@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ocgnn_scale.ranks import Ranks
 
 
+_SINCE = Option(
+    metavar="TIME", help="Of edges, write those from then on. The earlier ones are their history."
+)
 _EXCLUDE = Option(
     help="Never flag these: a list of ids, earlier results, or a folder or pattern of those. May be repeated."
 )
@@ -49,16 +52,15 @@ class Model:
         if out:
             refuse_foreign(out)
         detector = OCGNN.load(self.run, device=self.device, backend=self.backend)
-        signature = detector.model_.signature
-        entity = signature.node_type if signature.other_types else None
+        model = detector.model_
         with join_ranks(self.device) as ranks:
             graph = source.load_shared(
-                ranks, detector.directed, detector.encoding_ or {}, entity, signature.is_typed
+                ranks, detector.directed, detector.encoding_ or {}, model.entity, model.is_typed
             )
             for note in graph.notes:
                 progress.say(note)
             try:
-                graph = signature.conform(graph, detector, progress.say)
+                graph = model.conform(graph, progress.say)
             except InputError as error:
                 raise InputError(f"{source.name}: {error}") from None
             yield (
@@ -77,12 +79,14 @@ def score(
     source: Source,
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
     false_alarm_rate: Annotated[float | None, Option(help="In place of the model's own.")] = None,
+    since: Annotated[str | None, _SINCE] = None,
     top: Annotated[int | None, Option(help="Flag exactly this many, the highest.")] = None,
     exclude: Annotated[list[Path] | None, _EXCLUDE] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a graph with a saved model. The graph may be new to it."""
     from ocgnn_scale.decision.budget import checked_top
+    from ocgnn_scale.graph.edge_graph import EdgeGraph
     from ocgnn_scale.report.results import SCORE_SUFFIXES, check_output, write_scores
 
     check_output(out, SCORE_SUFFIXES)
@@ -93,20 +97,23 @@ def score(
         if top and not exclude:
             _mention_cases(model.run)
         columns = detector.score_table(
-            graph, ids, false_alarm_rate=false_alarm_rate, top=top, exclude=excluded, ranks=ranks
+            graph, ids, false_alarm_rate=false_alarm_rate, top=top, exclude=excluded, since=since, ranks=ranks
         )
         if ranks.rank == 0:
+            kind, nodes = (
+                ("edges", graph.chosen(ids, since)) if isinstance(graph, EdgeGraph) else ("nodes", nodes)
+            )
             write_scores(out, graph, columns, nodes)
             result = {
-                "nodes": len(columns["score"]),
-                "flagged": int(columns["flagged"].sum()),
+                kind: (count := len(columns["score"])),
+                "flagged": (flagged := int(columns["flagged"].sum())),
                 "excluded": len(excluded),
                 "out": str(out),
                 "drift": {"moved": detector.drift_.moved} | asdict(detector.drift_),
             }
-            left_out = ", leaving out {excluded:,}" * bool(len(excluded))
-            summary = "Flagged {flagged:,} of {nodes:,} nodes" + left_out + ", and wrote {out}"
-            print(json.dumps(result) if as_json else summary.format(**result))
+            left_out = f", leaving out {len(excluded):,}" * bool(len(excluded))
+            summary = f"Flagged {flagged:,} of {count:,} {kind}{left_out}, and wrote {out}"
+            print(json.dumps(result) if as_json else summary)
 
 
 def _excluded(paths: list[Path] | None, graph: "Graph", source: Source, out: Path) -> Any:

@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,13 @@ from numpy.typing import NDArray
 
 from ocgnn_scale import progress
 from ocgnn_scale.datasets.tables import typed
+from ocgnn_scale.datasets.tables.names import EDGE_ID_NAMES, ID_NAMES, key
 from ocgnn_scale.datasets.tables.node_list import read_ids
 from ocgnn_scale.datasets.tables.parts import WORKBOOK_SUFFIXES, Part, find_parts, paths_of
 from ocgnn_scale.datasets.tables.text import open_text
 from ocgnn_scale.datasets.tables.workspace import workspace
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system import limits, scratch
 
@@ -74,11 +77,28 @@ def _is_still_empty(path: Path, out: Path | None) -> bool:
 
 def _in_part(part: Part, graph: Graph, text_encoding: str | None) -> NDArray[np.int64]:
     rows = _own_flagged_rows(part)
-    rows = _flagged_rows(part, text_encoding) if rows is None else rows
+    if rows is None:
+        lines = _first_lines(part, text_encoding)
+        if lines is not None and len(lines) < 2 and all(map(_is_header, lines)):
+            return np.empty(0, np.int64)  # a list that has no entry yet
+        if lines is None or _ANY_HEADER.match(lines[0]):
+            rows = _flagged_rows(part, text_encoding)
     if rows is not None:
         return in_rows(rows.to_pydict(), graph)
     ids = read_ids(part.path / (part.sheet or ""), graph, text_encoding, any_labels=True)
     return graph.locate(ids, strict=False)
+
+
+def _first_lines(part: Part, text_encoding: str | None) -> list[str] | None:
+    """Up to two lines of a text file. None for any other file."""
+    if part.suffix in (*typed.PARQUET_SUFFIXES, *typed.JSON_SUFFIXES, *WORKBOOK_SUFFIXES):
+        return None
+    with open_text(part, text_encoding) as pieces:
+        return "".join(islice(pieces, 2))[: 1 << 16].strip().splitlines()[:2]
+
+
+def _is_header(line: str) -> bool:
+    return any(key(cell) in (*_KEYS, *ID_NAMES, *EDGE_ID_NAMES) for cell in re.split(r"[,;\t]", line))
 
 
 def _own_flagged_rows(part: Part) -> "pa.Table | None":
@@ -94,7 +114,7 @@ def _own_flagged_rows(part: Part) -> "pa.Table | None":
             header = ",".join(source.schema_arrow.names).encode()
         if not _OWN_HEADER.match(header):
             return None
-        keys = [key for key in _KEYS if key.encode() in header.split(b",")]
+        keys = [name for name in _KEYS if name.encode() in header.split(b",")]
         if part.suffix in typed.PARQUET_SUFFIXES:
             batches = source.iter_batches(columns=[*keys, "flagged"])
         else:
@@ -112,10 +132,6 @@ def _own_flagged_rows(part: Part) -> "pa.Table | None":
 
 def _flagged_rows(part: Part, text_encoding: str | None) -> "pa.Table | None":
     """Those of results in any format, such as after a spreadsheet has saved them. None for a mere list."""
-    if part.suffix not in (*typed.PARQUET_SUFFIXES, *typed.JSON_SUFFIXES, *WORKBOOK_SUFFIXES):
-        with open_text(part, text_encoding) as pieces:
-            if not _ANY_HEADER.match(next(iter(pieces), "").lstrip()):
-                return None
     with workspace(text_encoding) as space:
         table = space.load(part, "results", limits.MAX_NODE_COLUMNS, ["score", "flagged"])
         flagged = table.find(["flagged"])
@@ -123,9 +139,9 @@ def _flagged_rows(part: Part, text_encoding: str | None) -> "pa.Table | None":
             return None
         cell = f"lower(trim({flagged.text}))"
         table.refuse(flagged, f"{cell} NOT IN ('0', '1', 'false', 'true')", "is not 0 or 1; correct it")
-        keys = {key: column for key in _KEYS if (column := table.find([key]))}
+        keys = {name: column for name in _KEYS if (column := table.find([name]))}
         keys = keys if keys.keys() & _KEYS[:2] else {"id": table.columns[0]}
-        columns = ", ".join(f"{column.text} AS {key}" for key, column in keys.items())
+        columns = ", ".join(f"{column.text} AS {name}" for name, column in keys.items())
         return space.db.sql(
             f"SELECT {columns} FROM {table.sql} WHERE {cell} IN ('1', 'true')"
         ).to_arrow_table()
@@ -133,8 +149,14 @@ def _flagged_rows(part: Part, text_encoding: str | None) -> "pa.Table | None":
 
 def in_rows(rows: Any, graph: Graph) -> NDArray[np.int64]:
     """The position of each row of results, or -1. `rows` gives a column for its name."""
-    key = next(key for key in ("node", "edge", *rows) if key in rows)
-    return graph.locate(_rearmed(rows[key]), strict=False)
+    first = next(name for name in ("node", "edge", *rows) if name in rows)
+    positions = graph.locate(_rearmed(rows[first]), strict=False)
+    if isinstance(graph, EdgeGraph) and graph.ids is None and "source" in rows and "target" in rows:
+        # Such an edge goes by the number of its row, which in another export is another edge's.
+        for side, end in enumerate(("source", "target")):
+            ends = graph.end_names(positions.clip(0), side).astype(str)
+            positions[ends != np.array(_rearmed(rows[end]), str)] = -1
+    return positions
 
 
 def _rearmed(ids: Any) -> list[str]:
