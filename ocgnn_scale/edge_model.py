@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from ocgnn_scale.decision.activity import Story
 from ocgnn_scale.decision.calibration import Calibrator, Cut
 from ocgnn_scale.decision.edge_drift import EdgeReference
 from ocgnn_scale.decision.edge_split import split_edges
+from ocgnn_scale.decision.edge_sum import EdgeSum
 from ocgnn_scale.decision.edge_usual import EdgeUsual
 from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.decision.partners import Names
-from ocgnn_scale.decision.weighted_sum import WeightedSum
+from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.detectors.edge_history import Burst, LargeAmount, Strangers
-from ocgnn_scale.detectors.edge_learners import EdgeDiscriminant, EdgeForest, LoneHypersphere
+from ocgnn_scale.detectors.edge_learners import EdgeForest, LoneHypersphere
 from ocgnn_scale.detectors.hypersphere import Hypersphere
 from ocgnn_scale.detectors.mahalanobis import Mahalanobis
 from ocgnn_scale.engine import Executor, Nodes
@@ -61,14 +63,15 @@ def edges(spec: Specification) -> Model:
         (Hypersphere if signature.supervised else LoneHypersphere)(
             spec.encoder(width), settings, spec.loss, cross_fit=signature.supervised
         ),
-        *([EdgeDiscriminant(), EdgeForest(width)] if signature.supervised else []),
+        *([LinearDiscriminant(), EdgeForest(width)] if signature.supervised else []),
         Mahalanobis(),
         Burst(layout, roles),
         Strangers(roles),
         *([LargeAmount(roles)] if layout.amount else []),
     ]
-    head, calibrator = WeightedSum(detectors, signature.supervised), Calibrator(settings.false_alarm_rate)
-    return EdgeModel(spec, [*features, *detectors], head, calibrator, split_edges)
+    head, calibrator = EdgeSum(detectors), Calibrator(settings.false_alarm_rate)
+    split = partial(split_edges, repeats=roles.index(f"pair {layout.recent}"))
+    return EdgeModel(spec, [*features, *detectors], head, calibrator, split)
 
 
 EDGE_PRESETS = {PRESET: Preset(edges, PRESETS["default"].defaults)}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ocgnn_scale.detectors.detector import Detector, Drivers
 from ocgnn_scale.engine import Chunk
+from ocgnn_scale.features.edges.history import ENDS
 from ocgnn_scale.features.edges.layout import Layout
 from ocgnn_scale.graph.times import format_duration
 
@@ -15,7 +16,6 @@ _BURSTS = {
     "to_target": "the target had received {count}",
     "pair": "the source had sent the target {count}",
 }
-_LONGEST_BURST = 2  # periods below the window; a longer one is too much of the window to stand out from it
 
 
 class _OnColumns(Detector):
@@ -36,14 +36,14 @@ class Burst(_OnColumns):
     It takes the largest over the source, the target and the pair, and over the lengths of the period.
     """
 
-    name, prior = "burst", 1.0
+    name, prior = "burst", 2.0
     reason = "It is part of a burst"
 
     def __init__(self, layout: Layout, roles: Sequence[str]) -> None:
         super().__init__()
-        levels = range(min(_LONGEST_BURST, len(layout.periods) - 1), len(layout.periods))
+        levels = range(layout.recent, len(layout.periods))  # a longer period is too much of the window
         self.layout = layout
-        self.cases = [(kind, layout.periods[-1 - level]) for kind in _BURSTS for level in levels]
+        self.cases = [(kind, layout.period(level)) for kind in _BURSTS for level in levels]
         self.now = [roles.index(f"{kind} {level}") for kind in _BURSTS for level in levels]
         self.ever = [roles.index(f"{kind} 0") for kind, _ in self.cases]
         shares = [period / layout.window for _, period in self.cases]
@@ -70,31 +70,31 @@ class Burst(_OnColumns):
 
 
 class Strangers(_OnColumns):
-    """−log(1 + the edges that the less active end had in the window)."""
+    """−log(1 + the distinct partners that the less connected end had in the window)."""
 
-    name, prior = "strangers", 1.0
+    name, prior = "strangers", 2.0
     reason = "Little is known of one of its ends"
 
     def __init__(self, roles: Sequence[str]) -> None:
         super().__init__()
-        kinds = [("from_source 0", "to_source 0"), ("to_target 0", "from_target 0")]
+        kinds = [[f"{side}s_of_{end} 0" for side in ENDS] for end in ENDS]
         self.ends = [[roles.index(role) for role in end if role in roles] for end in kinds]
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return -torch.minimum(*self._edges(chunk)).log1p()
+        return -torch.minimum(*self._partners(chunk)).log1p()
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
-        of_source, of_target = self._edges(chunk)
+        of_source, of_target = self._partners(chunk)
         return self._blame(chunk, self.ends[int(of_target < of_source)])
 
-    def _edges(self, chunk: Chunk) -> list[Tensor]:
+    def _partners(self, chunk: Chunk) -> list[Tensor]:
         return [chunk["raw"][:, columns].sum(1) for columns in self.ends]
 
 
 class LargeAmount(_OnColumns):
     """The sum of three standardised logarithms: of the amount, and of its ratio to each end's usual one."""
 
-    name, prior = "amount", 1.0
+    name, prior = "amount", 1.25
     reason = "Its amount is large"
 
     def __init__(self, roles: Sequence[str]) -> None:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.detectors.detector import Drivers
-from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.detectors.forest import Forest
 from ocgnn_scale.detectors.hypersphere import Hypersphere
 from ocgnn_scale.engine import Chunk, Executor, Nodes
@@ -37,7 +36,3 @@ class EdgeForest(Forest):
         with torch.no_grad():
             slope = self.contributions(own[0])[0] * own[0] / (own[0].square() + ROUNDING**2)
         return Drivers(own @ slope)  # so that slope · x is each column's contribution
-
-
-class EdgeDiscriminant(LinearDiscriminant):
-    pass

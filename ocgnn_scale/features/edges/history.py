@@ -27,7 +27,7 @@ ENDS = ("source", "target")
 TIME, SINCE_LAST = "time ", "time since the last "
 """How the labels of lengths of time begin."""
 
-# Each of `Counts`: what it is called, and over which periods it is taken, from the window (0) downwards.
+# Each of `Counts`: what it is called, and at which levels of `Layout.period` it is taken.
 _COUNTS = {
     "from_source": ("edges from the source", range(6)),
     "to_target": ("edges to the target", range(6)),
@@ -39,10 +39,12 @@ _COUNTS_WITHIN_A_TYPE = {
     "to_source": ("edges to the source", range(4)),
     "from_target": ("edges from the target", range(4)),
     "back": ("edges in the other direction", (0,)),
+    "sources_of_source": ("distinct senders to the source", (0,)),
+    "targets_of_target": ("distinct recipients of the target", (0,)),
     "mutual_of_source": ("two-way partners of the source", (0,)),
     "mutual_of_target": ("two-way partners of the target", (0,)),
 }
-_RECENT = 2  # the period, counted likewise, over which categories and other relations are counted too
+_RATES = {"from_source": (1, 2, 3), "to_target": (1, 2, 3), "pair": (1, 2, 3)}
 _RATIO_UNIT = 0.05
 _LARGEST = 1e30
 _THREADED = 20_000  # edges, from which threads pay
@@ -75,7 +77,7 @@ class History:
         self.is_one_type = graph.key[0] == graph.key[2]
         self.amount = next((one for one in layout.numbers if one.name == layout.amount), None)
         self.logs = None if self.amount is None else self._logs(self.amount)
-        self.recent = layout.periods[max(0, len(layout.periods) - 1 - _RECENT)]
+        self.recent = layout.period(layout.recent)
         self.parts: list[Part] = [
             partial(own_columns, layout, self.events),
             *map(self._counts, range(len(layout.periods))),
@@ -91,10 +93,19 @@ class History:
 
         is_worth_threads = len(places) >= _THREADED and torch.get_num_threads() > 1
         found = in_threads(compute, self.parts) if is_worth_threads else map(compute, self.parts)
-        return [column for part in found for column in part]
+        columns = [column for part in found for column in part]
+        return [*columns, *self._rates({column.role: column for column in columns})]
+
+    def _rates(self, counts: dict[str, Column]) -> Iterator[Column]:
+        """Counts of short periods over what the rate of the whole window would give, with 1 added to both."""
+        for name, levels in _RATES.items():
+            for level in levels[: len(self.layout.periods) - 1]:
+                now, share = counts[f"{name} {level}"], self.layout.period(level) / self.layout.window
+                ratios = (now.values + 1) / (counts[f"{name} 0"].values * np.float32(share) + 1)
+                yield Column(f"{now.label} as a multiple of the usual", ratios, _RATIO_UNIT)
 
     def _counts(self, level: int) -> Part:
-        period = self.layout.periods[-1 - level]
+        period = self.layout.period(level)
         window = CountWindow(self.events, self.sizes, self.graph.pairs, period)
         kinds = _COUNTS | (_COUNTS_WITHIN_A_TYPE if self.is_one_type else {})
 

@@ -21,6 +21,7 @@ PERIODS = 6
 
 _RATIO = 8  # of one period to the next, before rounding
 _ROUND_SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, DAY, 3 * DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
+_RECENT = 2
 _COMMON = 0.03  # a category with this share of the edges gets a column of its own
 _MOST_COMMON = 8
 
@@ -96,6 +97,14 @@ class Layout:
     @property
     def window(self) -> float:
         return self.periods[-1]
+
+    @property
+    def recent(self) -> int:
+        """The level that stands for "lately". Levels count the periods from the window, which is 0, down."""
+        return min(_RECENT, len(self.periods) - 1)
+
+    def period(self, level: int) -> float:
+        return self.periods[-1 - level]
 
 
 def number_values(events: Events, column: EventColumn, places: Any) -> NDArray[np.float64]:

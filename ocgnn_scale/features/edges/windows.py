@@ -29,8 +29,10 @@ class Counts(NamedTuple):
     back: Array
     """From the target to the source."""
     targets_of_source: Array
-    """Distinct ones, as are the next three."""
+    """Distinct ones, as are all that follow."""
     sources_of_target: Array
+    sources_of_source: Array
+    targets_of_target: Array
     mutual_of_source: Array
     """Partners with an edge in each direction."""
     mutual_of_target: Array
@@ -121,7 +123,8 @@ def _count(
         out[3, i], out[4, i] = senders[source, _IN], receivers[target, _OUT]
         out[5, i] = by_pair[pair ^ np.uint32(1)] if is_one_type else 0
         out[6, i], out[7, i] = senders[source, _TARGETS], receivers[target, _SOURCES]
-        out[8, i], out[9, i] = senders[source, _MUTUAL], receivers[target, _MUTUAL]
+        out[8, i], out[9, i] = senders[source, _SOURCES], receivers[target, _TARGETS]
+        out[10, i], out[11, i] = senders[source, _MUTUAL], receivers[target, _MUTUAL]
     ends[0], ends[1] = tail, head
 
 
