@@ -11,6 +11,7 @@ from ocgnn_scale.decision.calibration import Calibrator, FixedThreshold
 from ocgnn_scale.decision.heads import MostLikelyClass, OutsideSphere, UnlikeNeighbors, UnlikePeers
 from ocgnn_scale.decision.weighted_sum import WeightedSum
 from ocgnn_scale.detectors.affinity import Affinity
+from ocgnn_scale.detectors.behavior import UnusualBehavior
 from ocgnn_scale.detectors.density import StructureDensity
 from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.detectors.extremes import ExtremeValues
@@ -23,10 +24,10 @@ from ocgnn_scale.engine import Operator
 from ocgnn_scale.engine.split import SAMPLE
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.peers import WithPeers
-from ocgnn_scale.features.projection import PrincipalComponents, Residual
+from ocgnn_scale.features.projection import COMPONENTS, PrincipalComponents, Residual
 from ocgnn_scale.features.ranks import WithRanks
-from ocgnn_scale.features.relations import entity_features
-from ocgnn_scale.features.scaling import Concatenate, RobustScale, Scale, Unscaled
+from ocgnn_scale.features.relations import entity_features, signal_columns
+from ocgnn_scale.features.scaling import Concatenate, RobustScale, Scale, Selected, Unscaled
 from ocgnn_scale.features.structure import STRUCTURE, DegreeFeatures, ScaledStructure, ScaledTotals
 from ocgnn_scale.gnn.networks.classify import Classifier
 from ocgnn_scale.gnn.networks.similarity import Similarity
@@ -41,10 +42,17 @@ def default(spec: Specification) -> Model:
     """The one-class network and other base detectors, weighted by the evidence for each."""
     settings, graph = spec.settings, spec.signature
     unscaled, source, labels = entity_features(graph)
+    signals = signal_columns(graph)
     projection = PrincipalComponents(len(labels))
     scaled = RobustScale("scaled", source, settings.scaling or "standardize", labels)
     totals = ScaledTotals(settings.directed, graph.weighted, from_tables=bool(graph.encoding))
-    width = projection.width + len(STRUCTURE)
+    # A projection would blur the upper tail of each signal, so the learned detectors get those as well.
+    kept = (
+        [Selected("signals", scaled.name, signals)]
+        if projection.keep and 0 < len(signals) <= COMPONENTS
+        else []
+    )
+    width = projection.width + len(STRUCTURE) + len(kept) * len(signals)
     # Compressed rows lie within ±10, so fp16 keeps three digits of them, and halves every gather.
     dtype = torch.float16 if not settings.precision and graph.num_nodes * width > _LARGE else spec.dtype
     features = [
@@ -54,7 +62,10 @@ def default(spec: Specification) -> Model:
         Residual(projection),
         ScaledStructure(estimate=graph.num_nodes > SAMPLE),
         totals,
-        Concatenate("x", "reduced", "structure_columns", compress=True, dtype=dtype),
+        *kept,
+        Concatenate(
+            "x", "reduced", "structure_columns", *(one.name for one in kept), compress=True, dtype=dtype
+        ),
         *([WithRanks("ranked", "x", dtype)] if graph.has_cases else []),
     ]
     source = features[-1].name
@@ -66,15 +77,17 @@ def default(spec: Specification) -> Model:
     detectors = [
         Hypersphere(spec.encoder(width), settings, spec.loss, source=source, cross_fit=graph.supervised),
         LinearDiscriminant(source if copies == 1 else learned_from),
-        *([Forest(learned_from, copies * width)] if graph.supervised else []),
+        *([Forest(learned_from, copies * width, bool(signals))] if graph.supervised else []),
         Mahalanobis(),
         Affinity(),
         StructureDensity(),
         Novelty(),
-        ExtremeValues(scaled, totals),
+        *([UnusualBehavior(signals)] if signals else []),
+        ExtremeValues(scaled, totals, skipped=signals),
         *([UnseenValues(graph.entity_encoding)] if graph.encoding else []),
     ]
-    head, calibrator = WeightedSum(detectors, graph.supervised), Calibrator(settings.false_alarm_rate)
+    head = WeightedSum(detectors, graph.supervised, heavy_tails=bool(signals))
+    calibrator = Calibrator(settings.false_alarm_rate)
     return Model(spec, [*features, *detectors], head, calibrator, splits.positives_and_negatives)
 
 

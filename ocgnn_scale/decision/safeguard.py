@@ -8,6 +8,7 @@ from torch import Tensor
 from ocgnn_scale.engine import Fitted
 
 _FENCE = 5.0  # in the tail's own unit; an exponential tail puts one node in 1,500 beyond it
+_CROSSING = 0.001  # of the nodes
 _MARGIN = 0.2  # of the rate, by which the least score stays clear of the threshold
 _GROWTH = 0.1  # of the least score, for each factor e past the fence
 
@@ -23,6 +24,11 @@ class Safeguard(Fitted):
     fence: Tensor  # [D] how far past that a value is lifted to `level`; infinite for a learned detector
     level: Tensor  # []
 
+    def __init__(self, heavy_tails: bool = False) -> None:
+        """With `heavy_tails`, a fence that many nodes cross is moved out, to at most twice as far."""
+        super().__init__()
+        self.heavy_tails = heavy_tails
+
     def fit(self, reference: Tensor, fixed: Tensor, scores: Tensor, rate: float, taken: float) -> None:
         """From the values [D, n] and the scores [n] of the reference nodes.
 
@@ -32,6 +38,9 @@ class Safeguard(Fitted):
         unit = (median - self.start) / math.log(2)  # by the tail's median, which the anomalies hardly move
         varies = unit > 1e-3 * reference.abs().amax(1).clamp(max=1)
         self.fence = torch.where(fixed & varies, _FENCE * unit, torch.inf)
+        if self.heavy_tails:
+            reach = (reference - self.start[:, None]) / self.fence[:, None]
+            self.fence *= reach.quantile(1 - _CROSSING, dim=1).clamp(1, 2)
         lifted = float((self._reach(reference).values > 1).float().mean())
         self.level = scores.quantile(1 - max((1 - _MARGIN) * rate - taken - lifted, _MARGIN * rate))
 

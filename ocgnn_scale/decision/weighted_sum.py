@@ -32,11 +32,13 @@ class WeightedSum(Head):
     knee: Tensor
     weights: Tensor
 
-    def __init__(self, detectors: Sequence[Detector], safeguard: bool = False) -> None:
+    def __init__(
+        self, detectors: Sequence[Detector], safeguard: bool = False, heavy_tails: bool = False
+    ) -> None:
         super().__init__()
         self.weighted = [detector.name for detector in detectors if detector.weighted]
         self.detectors = (*self.weighted, *(one.name for one in detectors if not one.weighted))
-        self.safeguard = Safeguard() if safeguard else None
+        self.safeguard = Safeguard(heavy_tails) if safeguard else None
         self._costly = [detector.name for detector in detectors if detector.costly]
         self._skipped: list[str] = []
 
@@ -52,6 +54,7 @@ class WeightedSum(Head):
         prior = torch.tensor([detector.prior_weight(split) for detector in detectors])
         promise = torch.tensor([detector.promise for detector in detectors])
         weights = weigh(prior, promise, evidence(values[self._judges(run)], split))
+        weights = torch.maximum(weights, torch.tensor([detector.least_weight for detector in detectors]))
         idle = (weights < _NEGLIGIBLE) | (values.amin(1) == values.amax(1))
         weights[idle & torch.tensor([detector.costly for detector in detectors])] = 0
         weights /= weights.sum()

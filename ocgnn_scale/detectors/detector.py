@@ -31,6 +31,8 @@ class Detector(Operator):
     """Its weight in the score until the data shows which detectors work."""
     promise = 0.0
     """How much more than that it gains from evidence; see `weighting.weigh`."""
+    least_weight = 0.0
+    """The share of the score that it keeps, however much evidence the others have."""
     judged_by: str | None = None
     """Another detector whose evidence it shares, if it cannot be judged on nodes that it did not see."""
     knee = 3.0

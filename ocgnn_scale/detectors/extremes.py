@@ -1,5 +1,7 @@
 """Whether any one of a node's columns holds a gross outlier."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -29,8 +31,10 @@ class ExtremeValues(Detector):
     inverse_fence: Tensor  # [2, F] for the lower side, which is negative, and the upper
     groups: Tensor  # [3, G] the column, start and end of each common group of values beyond a fence
 
-    def __init__(self, *scales: Scale) -> None:
+    def __init__(self, *scales: Scale, skipped: Sequence[int] = ()) -> None:
+        """The `skipped` columns of the first scale get no fence."""
         super().__init__()
+        self.skipped = list(skipped)
         self.reads, self.scaled = tuple(scale.reads[0] for scale in scales), [scale.name for scale in scales]
 
     def fit(self, run: Executor) -> None:
@@ -38,6 +42,7 @@ class ExtremeValues(Detector):
         tails, side = Tails.of(rows), torch.tensor([[-1.0], [1.0]])
         self.median = tails.median.float()
         self.inverse_fence = (side / torch.maximum(tails.fence, _LEAST_FENCE * tails.usual + 1e-37)).float()
+        self.inverse_fence[:, self.skipped] = 0
         columns = torch.arange(len(self.median)).expand(1, 2, -1)
         bounds = torch.stack([tails.group_start * side, tails.group_end * side]).sort(0).values
         self.groups = torch.cat([columns, bounds])[:, tails.group_end > 0].float()

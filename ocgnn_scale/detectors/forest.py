@@ -14,7 +14,7 @@ from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.engine import Chunk, Executor, Nodes, Split, sample
 from ocgnn_scale.engine.split import FOLDS, fold_of
 from ocgnn_scale.features.neighbors import TwoHops
-from ocgnn_scale.features.ranks import ROUNDING, quantile_cuts, ranks_among
+from ocgnn_scale.features.ranks import ROUNDING, quantile_cuts, ranks_among, tail_cuts
 
 Array = NDArray[Any]
 
@@ -43,9 +43,9 @@ class Forest(LearnedDetector):
     thresholds: Tensor
     values: Tensor  # [trees, 2^(depth + 1) − 1] the share of positives at each node; the leaves come last
 
-    def __init__(self, source: str, width: int) -> None:
+    def __init__(self, source: str, width: int, tails: bool = False) -> None:
         super().__init__()
-        self.inputs, self.width = TwoHops(source), 3 * width
+        self.inputs, self.width, self.tails = TwoHops(source), 3 * width, tails
         self.reads = (self.inputs.name,)
 
     def prior_weight(self, split: Split) -> float:
@@ -65,7 +65,8 @@ class Forest(LearnedDetector):
         sides = [sample(nodes, rng, _POOL) for nodes in (split.reference, split.suspects)]
         nodes, places = np.unique(np.concatenate(sides), return_inverse=True)
         rows = self.inputs.at(run, nodes)
-        cuts = quantile_cuts(rows, _CUTS)  # splits that are drawn among ranks are indifferent to heavy tails
+        # Splits that are drawn among ranks are indifferent to heavy tails.
+        cuts = tail_cuts(rows, _CUTS) if self.tails else quantile_cuts(rows, _CUTS)
         ranks = ranks_among(cuts, rows).numpy()
         negatives, positives = np.split(places, [len(sides[0])])
         confirmed = np.isin(sides[1], split.anomalies).mean()

@@ -1,5 +1,7 @@
 """Rank-normalised columns, which spread a tight bulk of values out however heavy the tails are."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -10,15 +12,25 @@ ROUNDING = 1e-4
 
 _CUTS = 32
 _FITTED_ROWS = 2_000
+_LOWEST_ODDS = -3.0  # as a logarithm: 5% of the values lie below the first of the `tail_cuts`
 
 
 def quantile_cuts(rows: Tensor, count: int) -> Tensor:
-    """[F, count] evenly spaced quantiles of each column of rows [n, F], rising. The last is infinite.
-
-    A cut lies halfway between two values, so that rounding never decides the rank of a common value.
-    """
+    """[F, count] evenly spaced quantiles of each column of rows [n, F], rising. The last is infinite."""
     ordered = rows[:: -(-len(rows) // _FITTED_ROWS)].T.contiguous().sort().values
-    below = ordered[:, torch.linspace(0, ordered.shape[1] - 1, count).long()]
+    return _cuts_after(ordered, torch.linspace(0, ordered.shape[1] - 1, count).long())
+
+
+def tail_cuts(rows: Tensor, count: int) -> Tensor:
+    """Likewise, but evenly spaced in their log odds, so that the top 1% gets as many as the 9% below it."""
+    ordered = rows.T.contiguous().sort().values
+    shares = torch.linspace(_LOWEST_ODDS, math.log(len(rows)), count - 1).sigmoid()
+    return _cuts_after(ordered, (torch.cat([shares, torch.ones(1)]) * (len(rows) - 1)).long())
+
+
+def _cuts_after(ordered: Tensor, places: Tensor) -> Tensor:
+    """A cut lies halfway between two values, so that rounding never decides the rank of a common value."""
+    below = ordered[:, places]
     beyond = torch.nn.functional.pad(ordered, (0, 1), value=torch.inf)
     return (below + beyond.gather(1, torch.searchsorted(ordered, below + ROUNDING, right=True))) / 2
 

@@ -22,3 +22,9 @@ def entity_features(signature: Signature) -> tuple[list[Operator], str, list[str
     if is_from_tables or not (labels := signature.relation_labels(signature.node_type)):
         return [], "raw", signature.labels
     return [WithRelationColumns()], WithRelationColumns.name, [*signature.labels, *labels]
+
+
+def signal_columns(signature: Signature) -> list[int]:
+    """The places of the entity's features in which a high value marks a change in behaviour."""
+    names = {one["name"] for one in signature.entity_encoding.get("encoders", ()) if one.get("is_signal")}
+    return [place for place, name in enumerate(signature.labels) if name in names]

@@ -126,6 +126,19 @@ class Unscaled(Operator):
         )
 
 
+class Selected(Operator):
+    """Some places of a column."""
+
+    keep = False
+
+    def __init__(self, name: str, source: str, places: Sequence[int]) -> None:
+        super().__init__()
+        self.name, self.reads, self.places = name, (source,), list(places)
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        return chunk[self.reads[0]][:, self.places]
+
+
 class Concatenate(Operator):
     """Columns side by side. With `compress`, through `asinh`, so that no heavy tail dominates."""
 
