@@ -67,7 +67,9 @@ def _links(
     times, amounts = events.times[ends.edges], events.amount and _sizes(events.amount.values[ends.edges])
     if within and amounts is not None:
         own = middle >= 0
-        yield large_flows(Ties(middle[own], ends.others[own], amounts[own], counts, True), share, places)
+        yield large_flows(
+            Ties(middle[own], ends.others[own], amounts[own], counts, graph.node_type), share, places
+        )
 
     firsts = [np.flatnonzero(ends.nodes[lag:] == ends.nodes[:-lag]) for lag in range(1, _LAGS + 1)]
     one, two = np.concatenate(firsts), np.concatenate([at + lag for lag, at in enumerate(firsts, 1)])

@@ -7,9 +7,11 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.decision.coincidences import timed_links
-from ocgnn_scale.decision.links import CHANCE, Indices, Links, structural_links
+from ocgnn_scale.decision.coincidences import edge_links, timed_links
+from ocgnn_scale.decision.heads import Columns
+from ocgnn_scale.decision.links import CHANCE, Indices, Links, places_of, structural_links
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.edge_graph import EdgeGraph
 
 _STRONG = CHANCE / 4  # a weaker link counts only as an alert's best, so that it cannot fuse two groups
 _LARGEST = 100  # alerts in a group, beyond which it is cut at its weaker links
@@ -53,9 +55,27 @@ def group_alerts(graph: Graph, alerts: Indices, earlier: Indices | None = None) 
     return Groups(alerts, numbers[: len(alerts)], earlier[joined], numbers[len(alerts) :][joined])
 
 
+def with_groups(
+    graph: Graph, columns: Columns, nodes: Indices | None = None, earlier: Indices | None = None
+) -> tuple[Columns, Groups]:
+    """The results at `nodes`, or at all, with "group" as their last column."""
+    rows = np.flatnonzero(columns["flagged"])
+    alerts = rows
+    if (
+        nodes is not None
+    ):  # in the graph's order and without repeats, so that the list's order is of no account
+        alerts, firsts = np.unique(nodes[rows], return_index=True)
+        rows = rows[firsts]
+    groups = group_alerts(graph, alerts[np.argsort(-columns["score"][rows], kind="stable")], earlier)
+    column = groups.column(graph.num_nodes)
+    return columns | {"group": column if nodes is None else column[nodes]}, groups
+
+
 def _links(graph: Graph, alerts: Indices) -> Iterator[Links]:
-    places = np.full(graph.num_nodes, -1, np.int32)
-    places[alerts] = np.arange(len(alerts))
+    if isinstance(graph, EdgeGraph):
+        yield from edge_links(graph.whole, graph.ranked, graph.places(alerts))
+        return
+    places = places_of(alerts, graph.num_nodes)
     yield from structural_links(graph, alerts, places)
     yield from timed_links(graph, places)
 

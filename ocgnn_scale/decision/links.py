@@ -50,20 +50,26 @@ class Ties(NamedTuple):
     weights: Floats | None
     degrees: NDArray[Any]
     """[nodes of the partners' type]"""
-    within: bool
-    """Whether the partners are of the alerts' own type."""
+    partner_type: str
 
 
 def structural_links(graph: Graph, alerts: Indices, places: Indices) -> Iterator[Links]:
-    """From the edges alone. `places` has each node's place among the `alerts`, or -1."""
-    for ties in _ties(graph, alerts, places):
+    """From the edges alone. `places` are the `places_of` the alerts."""
+    for ties in ties_of(graph, alerts):
         if len(ties.alerts):
             share = len(ties.alerts) / float(ties.degrees.sum(dtype=np.float64))
             yield _shared_partners(ties, share, graph.num_nodes)
-            if ties.within:
+            if ties.partner_type == graph.node_type:
                 direct = large_flows(ties, share, places)
                 yield direct
                 yield _dense_links(direct, ties.degrees[alerts], share)
+
+
+def places_of(alerts: Indices, num_nodes: int) -> Indices:
+    """[nodes] each one's place among the `alerts`, or -1."""
+    places = np.full(num_nodes, -1, np.int32)
+    places[alerts] = np.arange(len(alerts))
+    return places
 
 
 def at_least(count: NDArray[Any], expected: NDArray[Any]) -> Floats:
@@ -140,20 +146,20 @@ def _edges_to_such(degrees: NDArray[Any]) -> Floats:
     return totals
 
 
-def _ties(graph: Graph, alerts: Indices, places: Indices) -> Iterator[Ties]:
+def ties_of(graph: Graph, alerts: Indices) -> Iterator[Ties]:
     """Within one type, a relation's two directions count as one."""
     if not graph.relations:
         degrees = graph.outgoing[:, 0].astype(np.int32) if graph.directed else graph.degrees
-        into = _rows(graph.indptr, graph.indices, graph.weights, alerts, degrees, True)
-        yield _both(into, _columns(graph, places)) if graph.directed else into
+        into = _rows(graph.indptr, graph.indices, graph.weights, alerts, degrees, graph.node_type)
+        yield _both(into, _columns(graph, alerts)) if graph.directed else into
     for relation in graph.incoming(graph.node_type):
-        opposite, within = graph.opposite(relation), relation.source == relation.target
-        ties = _rows(relation.indptr, relation.indices, relation.weights, alerts, opposite.degrees, within)
-        if not within or opposite is relation:
+        opposite, kind = graph.opposite(relation), relation.source
+        ties = _rows(relation.indptr, relation.indices, relation.weights, alerts, opposite.degrees, kind)
+        if kind != graph.node_type or opposite is relation:
             yield ties
         elif not relation.reverse:
             rows = opposite.indptr, opposite.indices, opposite.weights
-            yield _both(ties, _rows(*rows, alerts, relation.degrees, True))
+            yield _both(ties, _rows(*rows, alerts, relation.degrees, kind))
 
 
 def _rows(
@@ -162,7 +168,7 @@ def _rows(
     weights: Floats | None,
     alerts: Indices,
     degrees: NDArray[Any],
-    within: bool,
+    kind: str,
 ) -> Ties:
     parts = [
         (indices[at], None if weights is None else weights[at])
@@ -171,16 +177,17 @@ def _rows(
     partners, sizes = zip(*parts, strict=True)
     owners = np.repeat(np.arange(len(alerts), dtype=np.int32), indptr[alerts + 1] - indptr[alerts])
     return Ties(
-        owners, np.concatenate(partners), None if weights is None else np.concatenate(sizes), degrees, within
+        owners, np.concatenate(partners), None if weights is None else np.concatenate(sizes), degrees, kind
     )
 
 
-def _columns(graph: Graph, places: Indices) -> Ties:
+def _columns(graph: Graph, alerts: Indices) -> Ties:
     """The edges out of the alerts, which a plain graph holds only in their targets' rows."""
+    places = places_of(alerts, graph.num_nodes)
     at = among(places >= 0, graph.indices)
     weights = None if graph.weights is None else graph.weights[at]
     targets = graph.indptr.searchsorted(at, "right") - 1
-    return Ties(places[graph.indices[at]], targets, weights, graph.degrees, True)
+    return Ties(places[graph.indices[at]], targets, weights, graph.degrees, graph.node_type)
 
 
 def _both(into: Ties, out: Ties) -> Ties:
@@ -191,4 +198,4 @@ def _both(into: Ties, out: Ties) -> Ties:
     pairs, weights = keys[order[firsts]], None
     if into.weights is not None and out.weights is not None and len(keys):
         weights = np.add.reduceat(np.concatenate([into.weights, out.weights])[order], firsts)
-    return Ties(pairs >> 32, pairs & 0xFFFFFFFF, weights, into.degrees + out.degrees, True)
+    return Ties(pairs >> 32, pairs & 0xFFFFFFFF, weights, into.degrees + out.degrees, into.partner_type)

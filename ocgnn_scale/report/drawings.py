@@ -32,7 +32,7 @@ class Ring:
 def ring(graph: Graph, node: int, scores: NDArray[Any]) -> Ring:
     around = graph.neighbors(node)
     if len(around) > RING:
-        around = around[np.argpartition(scores[around], -RING)[-RING:]]
+        around = around[np.argpartition(-scores[around], RING)[:RING]]  # those with no score come last
     around = around[np.argsort(-scores[around], kind="stable")]
     # The first is half a step past the top, where two labels would otherwise meet.
     angles = [2 * math.pi * (at + 0.5) / max(len(around), 2) for at in range(len(around))]

@@ -4,12 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.decision.drift import Drift
+from ocgnn_scale.engine.split import no_nodes
 from ocgnn_scale.graph.graph import Graph
 
-TOP_NODES = 20
-"""Nodes that the report explains."""
+TRAINING_CARDS, SCORING_CARDS = 20, 50
+"""The most cards in the report of `train`, and in that of `score`."""
+
+MEMBERS = 10
+"""The most alerts, and the most earlier alerts, that one card names."""
 
 MAP_NODES = 1_500
 """Nodes that its map of the embeddings has room for."""
@@ -17,7 +23,7 @@ MAP_NODES = 1_500
 
 @dataclass(frozen=True)
 class Suspect:
-    """A node that the report explains."""
+    """A node, or an edge, that the report names."""
 
     node: int
     """Its position in the graph."""
@@ -28,12 +34,48 @@ class Suspect:
 
 
 @dataclass(frozen=True)
+class Card:
+    """A group of alerts. Where there are few alerts, a card may hold a high score that was not flagged."""
+
+    suspects: Sequence[Suspect]
+    """Its first `MEMBERS`, the highest score first."""
+    size: int = 1
+    earlier: Sequence[int] = ()
+    """Positions of earlier alerts and confirmed cases that belong to it."""
+
+    @property
+    def named(self) -> list[int]:
+        return [*(suspect.node for suspect in self.suspects), *self.earlier[:MEMBERS]]
+
+
+@dataclass(frozen=True)
+class Known:
+    """What was known before these scores, as positions."""
+
+    normals: NDArray[Any] | None = None
+    cases: NDArray[Any] = field(default_factory=no_nodes)
+    dismissed: NDArray[Any] = field(default_factory=no_nodes)
+    alerted: NDArray[Any] = field(default_factory=no_nodes)
+    """On earlier days."""
+
+    @property
+    def suspected(self) -> NDArray[Any]:
+        """Those that may join a group of new alerts."""
+        return np.union1d(self.cases, np.setdiff1d(self.alerted, self.dismissed))
+
+    @property
+    def left_out(self) -> NDArray[Any]:
+        """Those that are not alerted again."""
+        return np.union1d(self.suspected, self.dismissed)
+
+
+@dataclass(frozen=True)
 class Findings:
     """The report leaves out the sections whose inputs are missing."""
 
     graph: Graph
     scores: NDArray[Any]
-    """[N] higher is more anomalous."""
+    """[N] higher is more anomalous. NaN where only some nodes were scored."""
     flagged: NDArray[Any]
     """[N] bool."""
     threshold: float
@@ -41,10 +83,12 @@ class Findings:
     """The name of the data."""
     p_values: NDArray[Any] | None = None
     """[N]"""
-    normals: NDArray[Any] | None = None
-    """Positions of the nodes that were known to be normal."""
-    suspects: Sequence[Suspect] = ()
-    """The `TOP_NODES` with the highest scores, in that order."""
+    known: Known = field(default_factory=Known)
+    cards: Sequence[Card] = ()
+    """In the order of their highest scores."""
+    groups: int = 0
+    """How many groups the flagged form, with those that have no card."""
+    drift: Drift | None = None
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """The lists "step", "loss" and "radius", of one length."""
     test_scores: NDArray[Any] | None = None
@@ -55,7 +99,7 @@ class Findings:
     metrics: Mapping[str, float] = field(default_factory=dict)
     """The "auroc" and "average_precision" on those nodes."""
     map_nodes: NDArray[Any] | None = None
-    """[M] positions: the suspects and a uniform sample, `MAP_NODES` in all."""
+    """[M] positions: each card's first and a uniform sample, `MAP_NODES` in all."""
     embeddings: NDArray[Any] | None = None
     """[M, D] of `map_nodes`."""
     notes: Sequence[str] = ()

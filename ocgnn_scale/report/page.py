@@ -9,17 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.report import charts, drawings
-from ocgnn_scale.report.findings import MAP_NODES, TOP_NODES, Findings, Suspect
+from ocgnn_scale.decision.wording import figure, noun, percent
+from ocgnn_scale.graph.edge_graph import EdgeGraph
+from ocgnn_scale.report import charts, drawings, flow
+from ocgnn_scale.report.cards import STATES, EdgeCards, NodeCards, cut, node_states
+from ocgnn_scale.report.findings import MAP_NODES, SCORING_CARDS, Findings
 from ocgnn_scale.system.files import atomic
 
-_REASONS = 5
 _LINES = 60  # of notes, and of settings
 _PIN_GAP = 17  # pixels between numbered pins on the map
 
 
 def write_report(path: str | Path, findings: Findings) -> None:
     """Write the page. All text is escaped and cut to a fixed length, whatever the user's ids hold."""
+    render("report.html.jinja", _context(findings), path)
+
+
+def render(template: str, context: dict[str, Any], path: str | Path) -> None:
+    """Fill one of this folder's templates, with every value escaped, and write it."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -29,40 +36,46 @@ def write_report(path: str | Path, findings: Findings) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"count": "{:,}".format, "figure": _figure, "percent": _percent, "cut": _cut}
-    page = environment.get_template("report.html.jinja").render(_context(findings))
+    environment.filters |= {"count": "{:,}".format, "figure": figure, "percent": percent, "cut": cut}
+    environment.globals["box"] = charts
+    page = environment.get_template(template).render(context)
     with atomic(Path(path)) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _context(findings: Findings) -> dict[str, Any]:
-    graph, history = findings.graph, findings.history
-    if findings.normals is not None and len(findings.normals) in (0, graph.num_nodes):
-        findings = replace(findings, normals=None)  # where all are taken as normal, none is known to be
-    # What each node is drawn as: an index into ("plain", "normal", "flagged").
-    states = np.zeros(graph.num_nodes, np.int8)
-    normals = findings.normals
-    if normals is not None:
-        states[normals] = 1
-    states[np.asarray(findings.flagged, bool)] = 2
+    graph, history, known = findings.graph, findings.history, findings.known
+    if known.normals is not None and len(known.normals) in (0, graph.num_nodes):
+        known = replace(known, normals=None)  # where all are taken as normal, none is known to be
+    findings = replace(findings, known=known, cards=findings.cards[:SCORING_CARDS])
+    states, scores = node_states(findings), findings.scores
+    scores = scores[~np.isnan(scores)] if np.isnan(scores.min()) else scores
 
-    suspects = findings.suspects[:TOP_NODES]
-    detectors = list(dict.fromkeys(detector for suspect in suspects for detector in suspect.shares))
+    ranks_edges = isinstance(graph, EdgeGraph)
+    shares = [suspect.shares for card in findings.cards for suspect in card.suspects]
+    detectors = list(dict.fromkeys(name for one in shares for name, share in one.items() if share > 0))
+    cards = (EdgeCards if ranks_edges else NodeCards)(findings, states, detectors)
     curves = {
         name: charts.curve(name.capitalize(), history["step"], history[name])
         for name in ("loss", "radius")
         if name in history
     }
+    calendar = cards.calendar
     return {
-        "box": charts,
         "findings": findings,
         "graph": graph,
+        "flow_width": flow.WIDTH,
+        "nodes": "edges" if ranks_edges else noun(graph.node_type, 2),
+        "period": [
+            calendar.day(end, year=True) for end in (calendar.start, calendar.end) if cards.graph.events
+        ],
+        "scored": len(scores),
         "flagged": int(np.count_nonzero(findings.flagged)),
-        "normals": 0 if normals is None else len(normals),
-        "distribution": charts.distribution(findings.scores, findings.threshold, normals),
+        "known": {name: 0 if nodes is None else len(nodes) for name, nodes in vars(known).items()},
+        "distribution": charts.distribution(scores, findings.threshold, known.normals),
         "map": _map(findings, states),
         "detectors": detectors,
-        "suspects": [_card(findings, suspect, states, detectors) for suspect in suspects],
+        "cards": cards.all(),
         "evaluation": _evaluation(findings),
         "curves": {name: chart for name, chart in curves.items() if chart},
         "notes": list(dict.fromkeys([*findings.notes, *graph.notes]))[:_LINES],
@@ -70,50 +83,20 @@ def _context(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _card(
-    findings: Findings, suspect: Suspect, states: NDArray[np.int8], detectors: list[str]
-) -> dict[str, Any]:
-    graph, node = findings.graph, suspect.node
-    ring = drawings.ring(graph, node, findings.scores)
-    around = states[graph.neighbors(node)]
-    name, *names = graph.names(np.array([node, *ring.nodes])).tolist()
-    raising = {detector: share for detector, share in suspect.shares.items() if share > 0}
-    return {
-        "name": name,
-        "state": states[node],
-        "score": findings.scores[node],
-        "p_value": None if findings.p_values is None else findings.p_values[node],
-        "known_normal": findings.normals is not None and node in findings.normals,
-        "reasons": suspect.reasons[:_REASONS],
-        "shares": [
-            (detectors.index(detector), detector, share / sum(raising.values()))
-            for detector, share in raising.items()
-        ],
-        "degree": len(around),
-        "flagged_neighbors": int(np.count_nonzero(around == 2)),
-        "neighbors": list(
-            zip(names, ring.points, states[ring.nodes], findings.scores[ring.nodes], strict=True)
-        ),
-        "links": ring.links,
-        "relations": [
-            (relation.title, count)
-            for relation in graph.incoming(graph.node_type)
-            if (count := len(relation.neighbors(node)))
-        ],
-    }
-
-
 def _map(findings: Findings, states: NDArray[np.int8]) -> dict[str, Any] | None:
     if findings.map_nodes is None or findings.embeddings is None or len(findings.map_nodes) < 3:
         return None
-    nodes = findings.map_nodes[: MAP_NODES + TOP_NODES]
+    nodes = findings.map_nodes[: MAP_NODES + SCORING_CARDS]
     pixels = drawings.project(findings.embeddings[: len(nodes)])
     pins: list[tuple[int, list[int]]] = []
-    for rank, suspect in enumerate(findings.suspects[:TOP_NODES], 1):
-        for point in pixels[nodes == suspect.node][:1].tolist():
+    for rank, card in enumerate(findings.cards, 1):
+        for point in pixels[nodes == card.suspects[0].node][:1].tolist():
             if all(math.dist(point, other) >= _PIN_GAP for _, other in pins):
                 pins.append((rank, point))
-    dots = ["".join(f"M{x} {y}h0" for x, y in pixels[states[nodes] == state].tolist()) for state in range(3)]
+    dots = {
+        name: "".join(f"M{x} {y}h0" for x, y in pixels[states[nodes] == state].tolist())
+        for state, name in enumerate(STATES)
+    }
     return {"count": len(nodes), "dots": dots, "pins": pins}
 
 
@@ -128,17 +111,3 @@ def _evaluation(findings: Findings) -> dict[str, Any] | None:
     counts = {"anomalies": anomalous, "flagged": flagged, "found": flagged & anomalous}
     totals = {name: int(np.count_nonzero(mask)) for name, mask in counts.items()}
     return {"roc": roc, "precision": precision, "nodes": len(anomalous), **totals}
-
-
-def _figure(value: float) -> str:
-    return (f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}").replace("-", "−")
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 or share == 0 else f"{100 * share:.2g}%"
-
-
-def _cut(value: object, length: int) -> str:
-    """Text without its middle, if it is too long: ids often differ only in how they end."""
-    text = str(value)
-    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"

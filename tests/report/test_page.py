@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.report import charts, drawings
-from ocgnn_scale.report.findings import MAP_NODES, TOP_NODES, Findings, Suspect
+from ocgnn_scale.report.findings import MAP_NODES, TRAINING_CARDS, Card, Findings, Known, Suspect
 from ocgnn_scale.report.page import write_report
 
 MARKUP = "<script>document.title='x'</script>\"><img src=x>{{ 7*7 }}"
@@ -41,8 +41,8 @@ def run_of(count, ids=None, steps=300):
     labels = (np.arange(count) % 20 == 0).astype(int)
     scores = (rng.normal(size=count) + 2.5 * labels).astype(np.float32)
     scores[0] = 40
-    top = np.argsort(-scores)[:TOP_NODES]
-    shown = np.union1d(top, np.arange(min(count, MAP_NODES - TOP_NODES)))
+    top = np.argsort(-scores)[:TRAINING_CARDS]
+    shown = np.union1d(top, np.arange(min(count, MAP_NODES - TRAINING_CARDS)))
     step = np.arange(1, steps + 1)
     return Findings(
         Graph.from_edges(edges, ids=ids, num_nodes=count),
@@ -51,9 +51,10 @@ def run_of(count, ids=None, steps=300):
         2.0,
         title="transactions.csv",
         p_values=1 / (1 + np.exp(scores)),
-        normals=np.arange(1, count, 4),
-        suspects=[
-            Suspect(node, ["balance is high"], {"learned": 3, "features": 1, "links": -1}) for node in top
+        known=Known(np.arange(1, count, 4)),
+        cards=[
+            Card([Suspect(node, ["balance is high"], {"learned": 3, "features": 1, "links": -1})])
+            for node in top
         ],
         history={"step": step, "loss": 1 / step - 0.5, "radius": 1 / step},
         test_scores=scores,
@@ -79,8 +80,8 @@ def render(tmp_path):
 @pytest.fixture(scope="module")
 def marked_up():
     run = run_of(200, [MARKUP, *(f"n{node}" for node in range(1, 200))])
-    suspects = [Suspect(0, [MARKUP], {MARKUP: 1}), *run.suspects[1:]]
-    return replace(run, title=MARKUP, suspects=suspects, notes=[MARKUP], settings={MARKUP: MARKUP})
+    cards = [Card([Suspect(0, [MARKUP], {MARKUP: 1})]), *run.cards[1:]]
+    return replace(run, title=MARKUP, cards=cards, notes=[MARKUP], settings={MARKUP: MARKUP})
 
 
 def points_of(path):
@@ -90,7 +91,7 @@ def points_of(path):
 def test_the_page_has_every_section_and_the_figures_of_the_run(render):
     run = run_of(2000)
     page = Page(render(run))
-    assert page.ids == SECTIONS | {f"rank-{rank + 1}" for rank in range(TOP_NODES)}
+    assert page.ids == SECTIONS | {f"rank-{rank + 1}" for rank in range(TRAINING_CARDS)}
     assert {"2,000", f"{run.flagged.sum():,}", "0.961", "balance is high"} <= set(page.texts)
     assert f"1,999 neighbours, {run.flagged.sum() - 1} flagged; top 12 drawn" in page.texts
     assert ("title", "learned: 75%") in page.attributes
@@ -112,7 +113,7 @@ def test_the_size_is_bounded_whatever_the_graph(render):
 def test_a_bare_run_on_one_node_gives_a_page(score, threshold, render):
     graph = Graph.from_edges(np.zeros((2, 0), int), np.zeros((1, 1), np.float32))
     html = render(
-        Findings(graph, np.full(1, score, "f"), np.zeros(1, bool), threshold, suspects=[Suspect(0)])
+        Findings(graph, np.full(1, score, "f"), np.zeros(1, bool), threshold, cards=[Card([Suspect(0)])])
     )
     assert Page(html).ids == {"distribution", "rank-1"}
     assert not re.search(r"\b(nan|inf)\b", html)

@@ -1,0 +1,169 @@
+"""The edges behind a card: those that it lists, and those that it draws."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ocgnn_scale.decision.activity import Activity, Side
+from ocgnn_scale.decision.links import POPULAR, Indices, ties_of
+from ocgnn_scale.decision.wording import edge_name
+from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.events import Events
+
+End = tuple[str, int]
+"""A node's type and its position."""
+
+CONTEXT, ASIDE, MAIN, LINK = range(4)
+"""How much an edge matters to a card."""
+
+_MOST = 2_000  # edges that are taken from one story, or from one side of a node
+_LATEST = 3  # edges of each side, where nothing stands out
+_SOON = 1 / 30  # of the span of a relation
+
+
+class Edge(NamedTuple):
+    source: End
+    target: End
+    name: str
+    """What its relation calls it."""
+    amount: float | None
+    weight: int
+    """One of `CONTEXT`, `ASIDE`, `MAIN` and `LINK`."""
+    events: Events | None = None
+    place: int = 0
+    """Among the `events`."""
+    directed: bool = True
+
+
+def timed_edge(events: Events, place: int, weight: int) -> Edge:
+    amount = None if events.amount is None else float(events.amount.values[place])
+    source, target = (events.key[0], int(events.sources[place])), (events.key[2], int(events.targets[place]))
+    return Edge(
+        source, target, edge_name(events), amount if amount == amount else None, weight, events, place
+    )
+
+
+def of_nodes(activity: Activity, alerts: Sequence[int], earlier: Sequence[int]) -> list[Edge]:
+    """What links the nodes, and what the reasons tell of. Failing both, their latest edges."""
+    graph, inner = activity.graph, [*alerts, *earlier]
+    sides = [side for node in inner for side in activity.sides[node]]
+    found: list[tuple[int, Indices, int]] = []
+    for relation in {side.relation for side in sides}:
+        own = [(node, side) for node in inner for side in activity.sides[node] if side.relation == relation]
+        found += [(relation, edges, LINK) for edges in _linking(graph, own, inner)]
+    is_linked = any(len(edges) for _, edges, _ in found)
+    for node in alerts:
+        for number, story in enumerate(activity.stories(node)):
+            if len(inner) == 1 or not number or not story.sides:
+                found.append((story.relation, story.edges, MAIN if not (number and story.sides) else ASIDE))
+    if len(inner) > 1 and is_linked:
+        found = _near_links(graph, found)
+    if not any(len(edges) for _, edges, _ in found):
+        found = [(side.relation, side.edges[-_LATEST:], CONTEXT) for side in sides]
+    weights: dict[tuple[int, int], int] = {}
+    for relation, edges, weight in sorted(found, key=lambda one: one[2]):
+        weights |= {(relation, place): weight for place in edges[-_MOST:].tolist()}
+    return [timed_edge(graph.events[at], place, weight) for (at, place), weight in weights.items()]
+
+
+def before_edge(activities: dict[str, Activity], edge: Edge) -> list[Edge]:
+    """The latest edges of its two ends before it, in any relation."""
+    assert edge.events is not None
+    found, moment = {}, edge.events.times[edge.place]
+    for kind, node in (edge.source, edge.target):
+        before = []
+        for side in activities[kind].sides[node]:
+            is_own = side.events.key == edge.events.key
+            end = int(side.edges.searchsorted(edge.place) if is_own else side.times.searchsorted(moment))
+            before += [(side.times[at], side, at) for at in range(max(0, end - _LATEST), end)]
+        for _, side, at in sorted(before, key=lambda one: one[0])[-_LATEST:]:
+            found[side.relation, side.edges[at]] = timed_edge(side.events, int(side.edges[at]), CONTEXT)
+    return list(found.values())
+
+
+def untimed(graph: Graph, cards: Sequence[Sequence[int]]) -> list[list[Edge]]:
+    """For each list of nodes, the links among them and to the partners that they share with few others."""
+    nodes = np.array([node for card in cards for node in card], np.int64)
+    owners = np.repeat(np.arange(len(cards)), list(map(len, cards)))
+    found: list[list[Edge]] = [[] for _ in cards]
+    for ties in ties_of(graph, nodes) if len(nodes) else ():
+        for number, card in enumerate(cards):
+            own = np.flatnonzero(owners[ties.alerts] == number)
+            partners = ties.partners[own]
+            _, inverse, counts = np.unique(partners, return_inverse=True, return_counts=True)
+            is_inner = np.isin(partners, card) & (ties.partner_type == graph.node_type)
+            is_shared = (counts[inverse] > 1) & _is_rare(ties.degrees[partners], counts[inverse])
+            for at, inner in zip(
+                own[is_inner | is_shared][:_MOST], is_inner[is_inner | is_shared], strict=False
+            ):
+                ends = (
+                    (graph.node_type, int(nodes[ties.alerts[at]])),
+                    (ties.partner_type, int(ties.partners[at])),
+                )
+                if not inner or ends[0] < ends[1]:
+                    amount = None if ties.weights is None else float(ties.weights[at])
+                    found[number] += _as_given(graph, Edge(*ends, "link", amount, LINK if inner else MAIN))
+    return found
+
+
+def partner_degree(graph: Graph, end: End) -> int:
+    """How many of the ranked nodes a node of another type is linked to, in the relation with the most."""
+    rows = [one for one in graph.incoming(end[0]) if one.source == graph.node_type]
+    return max((len(relation.neighbors(end[1])) for relation in rows), default=0)
+
+
+def _as_given(graph: Graph, edge: Edge) -> list[Edge]:
+    """A link with its direction, or one for each direction, where the graph has directions."""
+    if not graph.directed or edge.source[0] != edge.target[0]:
+        return [edge._replace(directed=False)]
+    found = []
+    for source, target in ((edge.source, edge.target), (edge.target, edge.source)):
+        row = graph.neighbors(target[1])
+        if (at := row.searchsorted(source[1])) < len(row) and row[at] == source[1]:
+            amount = None if graph.weights is None else float(graph.weights[graph.indptr[target[1]] + at])
+            found.append(edge._replace(source=source, target=target, amount=amount))
+    return found
+
+
+def _linking(graph: Graph, sides: list[tuple[int, Side]], inner: list[int]) -> Iterator[Indices]:
+    """In one relation, the edges among the `inner` nodes, and those to a partner that joins two of them."""
+    events, kind = sides[0][1].events, sides[0][1].partner_type
+    owners = defaultdict(set)
+    for node, side in sides:
+        for partner in np.unique(side.partners[-_MOST:]).tolist():
+            owners[partner].add(node)
+    sharing = Counter({partner: len(nodes) for partner, nodes in owners.items()})
+    if kind != graph.node_type:
+        # An edge without an amount, such as a login, shows a partner that it shares with nodes off the card.
+        wanted = [partner for partner, count in sharing.items() if count > 1 or not events.amount]
+        degrees = {partner: partner_degree(graph, (kind, partner)) for partner in wanted}
+        wanted = [one for one in wanted if _is_rare(degrees[one], sharing[one])]
+        wanted = [one for one in wanted if sharing[one] > 1 or degrees[one] > 3]
+        yield from (side.edges[np.isin(side.partners, wanted)] for _, side in sides)
+        return
+    yield from (side.edges[np.isin(side.partners, inner)] for _, side in sides)
+    for partner in [one for one, count in sharing.most_common(POPULAR) if count > 1 and one not in inner]:
+        parts = [(node, side.edges[side.partners == partner]) for node, side in sides]
+        edges = np.concatenate([part for _, part in parts])
+        nodes = np.concatenate([np.full(len(part), node) for node, part in parts])[edges.argsort()]
+        gaps = np.diff(events.times[edges := np.sort(edges)])
+        close = np.flatnonzero((gaps <= _SOON * np.ptp(events.times[[0, -1]]) / 4) & (np.diff(nodes) != 0))
+        yield edges[np.union1d(close, close + 1)]
+
+
+def _near_links(graph: Graph, found: list[tuple[int, Indices, int]]) -> list[tuple[int, Indices, int]]:
+    """A member's story from another time than the group's links is an aside."""
+    links = np.concatenate([graph.events[at].times[edges] for at, edges, weight in found if weight == LINK])
+    placed = []
+    for relation, edges, weight in found:
+        times = graph.events[relation].times
+        if weight == MAIN and np.abs(links - times[edges[-1]]).min() > 2 * _SOON * (times[-1] - times[0]):
+            weight = ASIDE
+        placed.append((relation, edges, weight))
+    return placed
+
+
+def _is_rare(degree: "int | Indices", sharing: "int | Indices") -> "np.ndarray":
+    return np.asarray((degree <= POPULAR) | (2 * sharing >= degree))
