@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from ocgnn_scale.graph.relation import side_name
 
 _LENGTHS = (1 / 500, 1 / 100, 1 / 30)  # of a short stretch of time, as shares of a relation's span
 _TOLD = 3  # stories of one node, at most
+_MINOR = 0.65  # of the strongest story
 _LARGE = 9.0  # times the usual amount, from which an amount is worth telling
 _RARE = 0.003  # and likewise the chance of so many edges at some time
 _PASSED = (0.8, 1.1)  # what goes out, over what came in just before
@@ -103,7 +104,7 @@ class Activity:
         """The strongest first."""
         if node not in self._told:
             sides = self.sides[node]
-            found = [story for side in sides for story in self._busiest(side)]
+            found = [story for side in sides for story in chain(self._busiest(side), self._latest(side))]
             for out, into in pairwise(sides):
                 if out.relation == into.relation:
                     found += self._passed_on(into, out)
@@ -111,7 +112,7 @@ class Activity:
             for story in sorted(found, key=lambda story: -story.strength):
                 if story.strength >= 1 and not any(_repeats(story, other) for other in told):
                     told.append(story)
-            told = told[:_TOLD]
+            told = [story for story in told[:_TOLD] if story.strength >= min(_MINOR * told[0].strength, 1.5)]
             self._told[node] = told + [new for side in sides for new in self._first_use(side, told[:1])]
         return self._told[node]
 
@@ -132,6 +133,18 @@ class Activity:
                 usual = self._usual(side, first, last + 1) * max(1, 3 * count * share)
                 excess = side.amounts[first : last + 1].sum() / usual
                 yield from self._stretch(side, first, last + 1, math.log(excess + 1e-12, _LARGE))
+
+    def _latest(self, side: Side) -> Iterator[Story]:
+        """The end of the data is one stretch and not the largest of many, so less is worth telling there."""
+        share, count = _LENGTHS[-1], len(side.edges)
+        low = int(side.times.searchsorted(side.events.times[-1] - share * _span(side.events), "right"))
+        if low < count:
+            chance = at_least(np.array([count - low]), np.array([(low + 2) * share]))[0]
+            strength = math.log(chance + 1e-12, _RARE) * (count - low > 1)
+            if side.typical is not None:
+                excess = side.amounts[low:].sum() / self._usual(side, low, count) / max(1, 2 * count * share)
+                strength = max(strength, math.log(2 * excess + 1e-12, _LARGE))
+            yield from self._stretch(side, low, count, strength)
 
     def _stretch(self, side: Side, low: int, high: int, strength: float) -> Iterator[Story]:
         if strength >= 1:

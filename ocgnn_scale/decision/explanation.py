@@ -130,7 +130,9 @@ def _reasons(findings: list[_Finding], stories: Sequence[Story], shared: dict[st
         fresh = dict.fromkeys(
             one.text for one in sorted(useful, key=lambda one: not one.is_plain) if one.text
         )
-        texts = [text for text in fresh if text not in named][: _NAMED - len(listed.setdefault(reason, []))]
+        texts = [text for text in fresh if text not in named][
+            : _NAMED - bool(facts) - len(listed.setdefault(reason, []))
+        ]
         listed[reason] += texts
         named.update(texts)
         mentioned[reason] = mentioned.get(reason) or list(map(mention, partners))

@@ -9,8 +9,9 @@ import numpy as np
 
 from ocgnn_scale.datasets.tables.encoders import Number, OneHot
 from ocgnn_scale.datasets.tables.encoding import Encoding, SavedEncodings
+from ocgnn_scale.datasets.tables.histories import PERIODS
 from ocgnn_scale.datasets.tables.spellings import STEPS
-from ocgnn_scale.decision.wording import noun
+from ocgnn_scale.decision.wording import Calendar, noun
 from ocgnn_scale.graph.relation import side_name
 from ocgnn_scale.graph.signature import Signature
 from ocgnn_scale.graph.times import DAY
@@ -31,6 +32,8 @@ class _Side(NamedTuple):
 
     edges: str
     partner: str
+    period: str = "period"
+    """The length of a short period in its columns, such as "2 days"."""
 
 
 class Units:
@@ -94,10 +97,18 @@ class Units:
             return f"its main {self._sides[found[1]].partner}'s {self.in_words(found[2])}"
         if (side := self.side(name)) is None:
             return name
-        what, (edges, partner) = name.removesuffix(f" ({side})"), self._sides[side]
+        what, (edges, partner, period) = name.removesuffix(f" ({side})"), self._sides[side]
         partners = noun(partner, 2)
+        if what.startswith("partner's burst"):
+            when = f"in the last {period}" if "latest" in what else "that it took part in"
+            return f"one of its {partners} had a burst of activity {when}"
+        if period != "period":
+            what = what.replace("a period", period).replace("the latest period", f"the last {period}")
+            what = what.replace("busiest period", f"busiest {period}")
         if " edges" in what:
             return what.replace(" edges", f" {edges}")
+        if what.startswith("new partners"):
+            return f"number of new {partners}{what.removeprefix('new partners')}"
         return {
             "number of partners": f"number of {partners}",
             "partners' mean degree": f"mean number of partners of its {partners}",
@@ -105,13 +116,14 @@ class Units:
         }.get(what, f"{what} ({edges})")
 
     def _add_dates(self, relation: Encoding, sides: Sequence[str]) -> None:
-        for field in relation.edge_fields:
-            if field.name in relation.spans:
-                unit, span = (
-                    "steps" if field.style == STEPS.style else "days",
-                    relation.spans[field.name] / DAY,
-                )
-                for column in (f"{field.name} ({side})" for side in sides):
-                    for end in ("first", "last"):
-                        self._dates[f"{end} {column}"] = _Dates(f"{unit} since {end} {column}", span, -span)
-                    self._dates[f"spread of {column}"] = _Dates(f"{unit} of spread in {column}", 0, span)
+        dated = [field for field in relation.edge_fields if field.name in relation.spans]
+        for field in sorted(dated, key=lambda field: field.name != relation.roles.get("time"))[:1]:
+            calendar, span = Calendar(0, 0, field.style == STEPS.style), relation.spans[field.name]
+            period = calendar.length(span / PERIODS / (DAY if calendar.in_steps else 1), nearest=True)
+            self._sides |= {side: self._sides[side]._replace(period=period) for side in sides}
+        for field in dated:
+            unit, span = "steps" if field.style == STEPS.style else "days", relation.spans[field.name] / DAY
+            for column in (f"{field.name} ({side})" for side in sides):
+                for end in ("first", "last"):
+                    self._dates[f"{end} {column}"] = _Dates(f"{unit} since {end} {column}", span, -span)
+                self._dates[f"spread of {column}"] = _Dates(f"{unit} of spread in {column}", 0, span)

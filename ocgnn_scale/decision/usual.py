@@ -1,6 +1,7 @@
 """One value of a node, set against the usual value in the training graph."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _LOGARITHMS = {
     "shared neighbours": "mean number of neighbours shared with each",
 }
 _WITHOUT_UNIT = ("likeness to its neighbours", "agreement among its neighbours", "size of its features")
+_RATIO = re.compile(", over (its median|all before)")
 _SCORES = ("burst of ", "spread of the neighbours' log")  # and columns whose names hold these
 _DERIVED = (
     *_WITHOUT_UNIT,
@@ -76,16 +78,27 @@ class Usual:
         text = (
             self._text(name, value, usual, is_high) if is_rare and (value or "spread" not in name) else None
         )
-        return Reading(text, self.units.side(name), not any(part in name for part in _DERIVED))
+        side = self.units.side(name)
+        is_plain = side is None or value > (usual or 0)  # that it does little is no news
+        return Reading(
+            text,
+            None if name.startswith("partner's") else side,
+            is_plain and not any(part in name for part in _DERIVED),
+        )
 
-    def _text(self, name: str, value: float, usual: float | None, is_high: bool) -> str:
+    def _text(self, name: str, value: float, usual: float | None, is_high: bool) -> str | None:
         words = self.units.in_words(name)
+        if name.startswith("partner's burst"):
+            return words if is_high else None
         if name in _WITHOUT_UNIT or any(part in name for part in _SCORES):
             return f"{words} is unusually {'high' if is_high else 'low'}"
         if name.endswith(" is missing") and value == 1:
             return name
-        show = percent if name.startswith("share of ") and 0 <= value <= 1 else figure
-        return f"{words} is {show(value)}" + ("" if usual is None else f" (typical: {show(usual)})")
+        show = percent if "share of " in name and 0 <= value <= 1 else figure
+        typical = "" if usual is None else f" (typical: {show(usual)})"
+        if ratio := _RATIO.search(words):
+            return f"{_RATIO.sub('', words)} is {figure(value)} times {ratio[1]}{typical}"
+        return f"{words} is {show(value)}{typical}"
 
     def _category(self, column: int, row: NDArray[np.float32]) -> Reading:
         """Whichever category counted, it is the node's own that is named, and only if few others have it."""

@@ -88,11 +88,11 @@ class Calendar:
         """Such as "within 3 hours on 9 March"."""
         return f"within {self.length(end - start)} " * bool(end > start) + self.during(start, end)
 
-    def length(self, length: float) -> str:
-        """Rounded up, as after "within"."""
+    def length(self, length: float, *, nearest: bool = False) -> str:
+        """Rounded up, as after "within", or to the `nearest`."""
         units = {"step": 1} if self.in_steps else dict(list(_UNITS.items())[:4])
-        unit = next((name for name in reversed(units) if length >= 2 * units[name]), next(iter(units)))
-        return counted(max(1, math.ceil(length / units[unit])), unit)
+        unit = next((name for name in reversed(units) if length >= 1.5 * units[name]), next(iter(units)))
+        return counted(max(1, (round if nearest else math.ceil)(length / units[unit])), unit)
 
     def rate(self, count: float, length: float) -> str:
         """Such as "2 a week": in the shortest unit that holds at least one."""
