@@ -79,16 +79,22 @@ def relabel(neighbors: Neighbors, slots: Tensor | None = None) -> tuple[Tensor, 
         slots = torch.full((neighbors.num_sources,), -1, dtype=torch.int32, device=device)
     if slots.shape != (neighbors.num_sources,) or slots.dtype != torch.int32 or slots.device != device:
         raise ValueError(f"slots must be int32 [{neighbors.num_sources}] on {device}")
-    if neighbors.fanout is None:  # whole rows: copy them out of the graph's own array
-        _, places = neighbors.entries()
-        neighbors = neighbors._replace(
-            start=neighbors.count.cumsum(0) - neighbors.count,
-            indices=neighbors.indices[places],
-            weight=None if neighbors.weight is None else neighbors.weight[places],
-        )
+    neighbors = compacted(neighbors)
     sources, own, indices = kernel("relabel", slots)(neighbors.own, neighbors.indices, slots)
     scale = None if neighbors.column_scale is None else take(neighbors.column_scale, sources)
     return sources, neighbors._replace(indices=indices, own=own, num_sources=len(sources), column_scale=scale)
+
+
+def compacted(neighbors: Neighbors) -> Neighbors:
+    """Whole rows, copied out of the graph's own array. A sampled table is returned as it is."""
+    if neighbors.fanout is not None:
+        return neighbors
+    _, places = neighbors.entries()
+    return neighbors._replace(
+        start=neighbors.count.cumsum(0) - neighbors.count,
+        indices=neighbors.indices[places],
+        weight=None if neighbors.weight is None else neighbors.weight[places],
+    )
 
 
 def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: int = 0) -> Tensor:

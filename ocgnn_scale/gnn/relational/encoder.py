@@ -63,8 +63,9 @@ class RelationalEncoder(BaseEncoder):
         widths = {self.entity: inputs} | {other.node_type: other.width for other in self.other_types}
         generator = torch.Generator().manual_seed(settings.seed)
         for stage, hop, targets in zip(plain.stages, self._fanouts[::-1], types[-2::-1], strict=True):
-            may_project = stage is plain.stages[0] and len(settings.fanout) > 1
-            level = Level(stage, widths, list(hop), targets, generator, may_project)
+            is_first = stage is plain.stages[0]  # whose dropout masks follow the layout of its terms
+            may_project = is_first and len(settings.fanout) > 1
+            level = Level(stage, widths, list(hop), targets, generator, may_project, joins=not is_first)
             self.add_module(f"level{len(self.levels)}", level)
             self.levels.append(level)
             widths = dict.fromkeys(targets, level.width)

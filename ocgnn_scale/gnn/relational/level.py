@@ -1,6 +1,8 @@
 """One stage of an encoder, for every node type that the entity's embedding needs at that depth."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +14,7 @@ from ocgnn_scale.gnn.sampling.relations import TypedBlock
 from ocgnn_scale.gnn.stages import Attention, Convolution, Linear, Stage
 from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.kernels import Neighbors, Term
+from ocgnn_scale.kernels.sampling import table_starts
 
 WHOLE_AGGREGATES, SHARED_WIDTH = 8, 512
 """Where more relations than that lead into a type, their aggregated features are projected on that many
@@ -31,12 +34,13 @@ class Level(nn.Module):
         targets: Sequence[str],
         generator: torch.Generator,
         may_project: bool,
+        joins: bool,
     ) -> None:
-        """`widths` are those of its inputs, by type."""
+        """`widths` are those of its inputs, by type. `joins` lets one call aggregate several relations."""
         super().__init__()
         self.keys, self.targets, self.width, self.relu = list(keys), list(targets), stage.width, stage.relu
         self.reduce = stage.reduce if isinstance(stage, Convolution) else "mean"
-        self.relations, self.projections = {}, {}
+        self.relations, self.projections, self.joins = {}, {}, joins
         for key in keys:
             inputs, count = widths[key[0]], len(self.keys_into(key[2]))
             if may_project and count > WHOLE_AGGREGATES and inputs > (share := SHARED_WIDTH // count):
@@ -102,4 +106,42 @@ class Level(nn.Module):
                 table = kernels.aggregate(table, rows, self.projections[key].matrix, reduce=self.reduce)
                 rows = in_place(rows.own)
             terms.append(Term(table, rows, self.relations[key].weight, self.reduce))
+        if self.joins:
+            terms = [joined for _, alike in groupby(terms, _kind) for joined in _joined(list(alike))]
         return [*terms, Term(x[target], block.own[target], self.own[target].weight)]
+
+
+def _kind(term: Term) -> object:
+    """Terms of one kind are sampled tables of one shape, on one table of sources."""
+    rows = term.neighbors
+    if not rows.fanout or rows.column_scale is not None:
+        return object()
+    return id(term.x), rows.fanout, term.reduce, rows.weight is None, rows.row_scale is None
+
+
+def _joined(terms: list[Term]) -> list[Term]:
+    """Terms of one kind as one, so that a step costs no call and no gradient of x for each relation.
+
+    Their rows are interleaved, so one aggregation leaves a node's aggregates side by side.
+    """
+    if len(terms) < 2:
+        return terms
+    (x, first, _, reduce), count = terms[0], len(terms)
+
+    def interleaved(field: str, width: int = 1) -> Any:
+        if getattr(first, field) is None:
+            return None
+        return torch.cat([getattr(term.neighbors, field).view(-1, width) for term in terms], 1).view(-1)
+
+    assert first.fanout
+    sizes = interleaved("count")
+    rows = first._replace(
+        start=table_starts(sizes, first.fanout),
+        count=sizes,
+        indices=interleaved("indices", first.fanout),
+        own=first.own[:, None].expand(-1, count).reshape(-1),
+        weight=interleaved("weight", first.fanout),
+        row_scale=interleaved("row_scale"),
+    )
+    table = kernels.aggregate(x, rows, reduce=reduce).view(first.num_rows, count * x.shape[1])
+    return [Term(table, in_place(first.own), torch.cat([term.weight for term in terms]))]

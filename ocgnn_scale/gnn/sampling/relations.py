@@ -12,6 +12,7 @@ from ocgnn_scale.gnn.sampling.subgraph import TREE_SHIFT, EdgeTable
 from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.kernels import Neighbors
 from ocgnn_scale.kernels.neighbors import take
+from ocgnn_scale.kernels.sampling import compacted
 from ocgnn_scale.system.limits import MAX_DEPTH
 
 FULL_FANOUTS = 4
@@ -186,12 +187,18 @@ def renumber(
 
     Each list begins with the block's own nodes of that type, as in `kernels.relabel`.
     """
-    sources, renumbered = dict(block.nodes), {}
-    for key, rows in block.relations.items():
-        known = sources.get(key[0], rows.own[:0])
-        sources[key[0]], renumbered[key] = kernels.relabel(
-            rows._replace(own=known, column_scale=None), slots[key[0]] if slots else None
+    sources, renumbered = dict(block.nodes), {key: compacted(rows) for key, rows in block.relations.items()}
+    for name in dict.fromkeys(source for source, _, _ in renumbered):  # all relations of a type in one pass
+        group = {key: rows for key, rows in renumbered.items() if key[0] == name}
+        first, parts = next(iter(group.values())), [rows.indices for rows in group.values()]
+        indices = torch.cat(parts) if len(parts) > 1 else first.indices
+        read = first._replace(
+            indices=indices, own=sources.get(name, first.own[:0]), fanout=1, column_scale=None
         )
+        # Relabelling reads only `own` and `indices`, and takes those of a table as they stand.
+        sources[name], read = kernels.relabel(read, slots[name] if slots else None)
+        for key, places in zip(group, read.indices.split([len(part) for part in parts]), strict=True):
+            renumbered[key] = group[key]._replace(indices=places)
     return sources, _pointing_into(sources, block, renumbered)
 
 
