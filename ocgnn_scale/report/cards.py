@@ -19,8 +19,8 @@ STATES = ("plain", "normal", "flagged", "earlier", "case")
 """What a node is drawn as. Each is a CSS class."""
 PLAIN, NORMAL, FLAGGED, EARLIER, CASE = range(len(STATES))
 
-_REASONS = 5
-_ROWS = 16  # of a card's table of transactions
+_REASONS, _REASONS_IN_GROUP = 6, 3
+_ROWS = 14  # of a card's table of transactions
 _DETAILS = 3  # further columns in that table
 
 
@@ -78,7 +78,7 @@ class NodeCards:
         return {
             "size": card.size,
             "flagged": bool(self.findings.flagged[card.suspects[0].node]),
-            "members": [self.member(suspect) for suspect in card.suspects],
+            "members": [self.member(suspect, brief=card.size > 1) for suspect in card.suspects],
             "earlier": [self.member(Suspect(node)) for node in card.earlier[:MEMBERS]],
             "more_earlier": max(0, len(card.earlier) - MEMBERS),
             "when": self.calendar.during(min(times), max(times)) if times else "",
@@ -88,7 +88,7 @@ class NodeCards:
             "only_latest": most == evidence.CONTEXT,
         }
 
-    def member(self, suspect: Suspect) -> dict[str, Any]:
+    def member(self, suspect: Suspect, brief: bool = False) -> dict[str, Any]:
         findings, node = self.findings, suspect.node
         raising = {detector: share for detector, share in suspect.shares.items() if share > 0}
         lists = {"given as normal": findings.known.normals, "dismissed": findings.known.dismissed}
@@ -99,7 +99,7 @@ class NodeCards:
             "score": _finite(findings.scores[node]),
             "p_value": None if findings.p_values is None else _finite(findings.p_values[node]),
             "marks": [mark for mark, nodes in lists.items() if nodes is not None and node in nodes],
-            "reasons": suspect.reasons[:_REASONS],
+            "reasons": suspect.reasons[: _REASONS_IN_GROUP if brief else _REASONS],
             "shares": [
                 (self.detectors.index(detector), detector, share / sum(raising.values()))
                 for detector, share in raising.items()
@@ -118,7 +118,7 @@ class NodeCards:
             elif column.kind == "date":
                 details.append(f"{column.name} {format_moment(value)}")
             elif value < len(column.categories):
-                details.append(f"{column.name} {column.categories[int(value)]}")
+                details.append(column.categories[int(value)])
         return {
             "time": self.calendar.moment(events.times[place]),
             "ends": [self.label(end) for end in (edge.source, edge.target)],
@@ -198,11 +198,11 @@ class EdgeCards(NodeCards):
             views.append(self.view(card, edges, inner) | {"ring": None})
         return views
 
-    def member(self, suspect: Suspect) -> dict[str, Any]:
+    def member(self, suspect: Suspect, brief: bool = False) -> dict[str, Any]:
         row = self.row(self._edge(suspect.node))
         source, target = (cut(end.title, 60) for end in row["ends"])
         amount = f", {row['amount']}" * bool(row["amount"])
-        return super().member(suspect) | {"about": f"From {source} to {target}{amount}, {row['time']}"}
+        return super().member(suspect, brief) | {"about": f"From {source} to {target}{amount}, {row['time']}"}
 
     def row(self, edge: Edge) -> dict[str, Any]:
         row = super().row(edge)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ocgnn_scale.decision.activity import Activity, Side
 from ocgnn_scale.decision.links import POPULAR, Indices, ties_of
@@ -62,6 +63,12 @@ def of_nodes(activity: Activity, alerts: Sequence[int], earlier: Sequence[int]) 
         found = _near_links(graph, found)
     if not any(len(edges) for _, edges, _ in found):
         found = [(side.relation, side.edges[-_LATEST:], CONTEXT) for side in sides]
+    elif len(inner) == 1:  # an alert is often for what has only just happened
+        for side in sides:
+            start, end = side.events.times[[0, -1]]
+            found.append(
+                (side.relation, side.edges[side.times > end - _SOON * (end - start)][-_LATEST:], CONTEXT)
+            )
     weights: dict[tuple[int, int], int] = {}
     for relation, edges, weight in sorted(found, key=lambda one: one[2]):
         weights |= {(relation, place): weight for place in edges[-_MOST:].tolist()}
@@ -159,11 +166,12 @@ def _near_links(graph: Graph, found: list[tuple[int, Indices, int]]) -> list[tup
     placed = []
     for relation, edges, weight in found:
         times = graph.events[relation].times
-        if weight == MAIN and np.abs(links - times[edges[-1]]).min() > 2 * _SOON * (times[-1] - times[0]):
-            weight = ASIDE
-        placed.append((relation, edges, weight))
+        is_far = weight == MAIN and np.abs(links - times[edges[-1]]).min() > 2 * _SOON * (
+            times[-1] - times[0]
+        )
+        placed.append((relation, edges, ASIDE if is_far else weight))
     return placed
 
 
-def _is_rare(degree: "int | Indices", sharing: "int | Indices") -> "np.ndarray":
+def _is_rare(degree: int | Indices, sharing: int | Indices) -> NDArray[np.bool_]:
     return np.asarray((degree <= POPULAR) | (2 * sharing >= degree))

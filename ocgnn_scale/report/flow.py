@@ -46,6 +46,7 @@ class Arrow(NamedTuple):
     text: str
     x: float
     y: float
+    half_text: float
     width: float
     is_money: bool
 
@@ -102,7 +103,17 @@ def draw(
         line = line if len(line) > 1 else curve
         middle = 2 * line[len(line) // 2] - (line[0] + line[-1]) / 2
         path = "M{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}".format(*line[0], *middle, *line[-1])
-        arrows.append(Arrow(path, head, text, *spot.round().tolist(), round(width, 1), total is not None))
+        arrows.append(
+            Arrow(
+                path,
+                head,
+                text,
+                *spot.round().tolist(),
+                round(size[0] + 2),
+                round(width, 1),
+                total is not None,
+            )
+        )
     boxes = [Box(*centres[end].round().tolist(), round(2 * halves[end][0]), labels[end]) for end in order]
     heights = [*(box.y for box in boxes), *lowest]
     return Flow(boxes, arrows, round(min(heights)) - 18, round(max(heights) - min(heights)) + 46)
@@ -163,7 +174,7 @@ def _centres(order: list[End], arrows: list[tuple[End, End]]) -> dict[End, Point
         partners.items(), key=lambda item: (item[1], item[0][0] == order[0][0]), default=(None, 0)
     )
     is_star = count == len(order) - 1 == sum(partners.values()) // 2 > 1
-    around = [end for end in order if end != hub] if is_star or count >= max(4, len(order) / 2) else order
+    around = [end for end in order if end != hub] if is_star or count >= max(3, len(order) / 2) else order
     angles = {end: math.pi + 2 * math.pi * at / len(around) for at, end in enumerate(around)}
     left = [end for end in around if (end, hub) in arrows]
     right = [end for end in around if end not in left]
