@@ -20,6 +20,17 @@ def show(shown: bool = True) -> None:
     _shown = shown
 
 
+@contextmanager
+def hidden() -> Iterator[None]:
+    """Silence the steps of a job that has a bar of its own."""
+    was_shown = _shown
+    show(False)
+    try:
+        yield
+    finally:
+        show(was_shown)
+
+
 def say(message: str) -> None:
     """Tell the user about a choice that was made for them."""
     if _shown:
