@@ -10,6 +10,7 @@ from ocgnn_scale.datasets.attributes import has_attributes
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.nodes import locate
+from ocgnn_scale.graph.sets import union, without
 from ocgnn_scale.settings import Settings
 
 Nodes = NDArray[np.int64]
@@ -62,7 +63,7 @@ class Roles:
     def known(self) -> Nodes:
         """Every node of which training is told something."""
         parts = [nodes for name, nodes in vars(self).items() if name != "classes" and nodes is not None]
-        return np.unique(np.concatenate(parts))
+        return union(*parts)
 
     def counts(self) -> dict[str, int]:
         """How many normals, held-out ones included, confirmed cases and dismissed alerts there are."""
@@ -100,7 +101,7 @@ class Protocol:
             hidden = [graph.splits.get(name, _none()) for name in ("valid", "test")]
         kept = np.ones(graph.num_nodes, bool)
         kept[np.concatenate(hidden)] = False
-        kept[np.setdiff1d(self.roles.known, self.roles.validation)] = True
+        kept[without(self.roles.known, self.roles.validation)] = True
         if kept.all() or not kept.any():
             amount = "none" if kept.all() else "nothing else"
             raise InputError(f"inductive training hides the evaluation nodes, but this graph has {amount}")
@@ -149,7 +150,7 @@ def choose_protocol(
         return Protocol("no labels are used", Roles())
 
     normals, anomalies, dismissed = (
-        _none() if given is None else np.unique(locate(given, graph.num_nodes, None)) for given in lists
+        _none() if given is None else union(locate(given, graph.num_nodes, None)) for given in lists
     )
     if lists[0] is not None and not len(normals):
         raise InputError("there are no normal nodes; list at least one, or give no list at all")
@@ -157,7 +158,7 @@ def choose_protocol(
         raise InputError(f"node {graph.names(both[:1])[0]} is given both as normal and as an anomaly")
     chosen = None if normal_class is None else _class_number(graph, labels, normal_class)
     if labels is not None and reveal_labels and label_use == "train":
-        protocol = _all_labels(graph, labels, chosen, normals, np.union1d(anomalies, dismissed))
+        protocol = _all_labels(graph, labels, chosen, normals, union(anomalies, dismissed))
     elif len(normals):
         protocol = _evaluated("the listed nodes are known to be normal", labels, normals, chosen)
     elif labels is None or not reveal_labels:
@@ -189,8 +190,8 @@ def _all_labels(
     """A list counts as newer than the labels, so those of `normals` and `judged` nodes are not read."""
     if normal is None:
         normal = 0 if _is_binary(graph, labels) else _largest(labels)
-    labelled = np.setdiff1d(np.flatnonzero(labels >= 0), np.union1d(normals, judged))
-    normals = np.union1d(normals, labelled[labels[labelled] == normal])
+    labelled = without(np.flatnonzero(labels >= 0), normals, judged)
+    normals = union(normals, labelled[labels[labelled] == normal])
     rule = "every label is trained on"
     if not _is_binary(graph, labels):
         rule += f", with class {_class_name(graph, normal)} as normal and the others as confirmed cases"
@@ -220,11 +221,11 @@ def _one_class(graph: Graph, labels: NDArray[Any], normal: int, seed: int) -> Pr
     others = np.flatnonzero((labels != normal) & (labels >= 0))
     wanted = max(len(others), len(validation) + len(test), 1)  # where others are too few, they are shared out
     outside_validation, outside_test, _ = _split(others, random, len(validation) / wanted, len(test) / wanted)
-    test = np.union1d(test, outside_test)
+    test = union(test, outside_test)
     name = _class_name(graph, normal)
     rule = f"class {name} is normal, and {len(train):,} of its {len(members):,} nodes are for training"
     roles = Roles(train, validation)
-    return Protocol(rule, roles, test, labels[test] != normal, np.union1d(validation, outside_validation))
+    return Protocol(rule, roles, test, labels[test] != normal, union(validation, outside_validation))
 
 
 def _evaluated(rule: str, labels: NDArray[Any] | None, known: Nodes | None, normal: int | None) -> Protocol:
@@ -245,18 +246,19 @@ def _evaluated(rule: str, labels: NDArray[Any] | None, known: Nodes | None, norm
 def _with_verdicts(graph: Graph, protocol: Protocol, anomalies: Nodes, dismissed: Nodes) -> Protocol:
     """Add the reviewed nodes. A dismissed one that is also a case or a known normal counts as that."""
     roles = protocol.roles
-    anomalies = np.union1d(roles.anomalies, anomalies)
-    normals = None if roles.normals is None else np.setdiff1d(roles.normals, anomalies)
+    anomalies = union(roles.anomalies, anomalies)
+    normals = None if roles.normals is None else without(roles.normals, anomalies)
     if len(anomalies) == graph.num_nodes or (normals is not None and not len(normals)):
         raise InputError("there are no normal nodes: all are given as anomalies")
-    roles = Roles(normals, np.setdiff1d(roles.validation, anomalies), anomalies)
-    roles = replace(roles, dismissed=np.setdiff1d(dismissed, roles.known))
+    roles = Roles(normals, without(roles.validation, anomalies), anomalies)
+    known = roles.known
+    roles = replace(roles, dismissed=without(dismissed, known))
     if protocol.out_of_fold:
-        test = np.setdiff1d(roles.known, roles.dismissed)
+        test = known
         if len(test) > _MOST_OUT_OF_FOLD:
             test = np.sort(_random(0, 2).choice(test, _MOST_OUT_OF_FOLD, replace=False))
         return replace(protocol, roles=roles, test=test, truth=np.isin(test, anomalies))
-    kept = ~np.isin(protocol.test, np.union1d(anomalies, dismissed))
+    kept = ~np.isin(protocol.test, union(anomalies, dismissed))
     return replace(protocol, roles=roles, test=protocol.test[kept], truth=protocol.truth[kept])
 
 
