@@ -36,6 +36,8 @@ def expand_flags(command: Command) -> Command:
     groups: dict[str, Any] = {
         name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
     }
+    # A flag that is also a setting, as --window is, goes by the setting where the command has those.
+    shared = {setting.name for setting in fields(Settings)} if Settings in groups.values() else set()
     flags = []
     for name, parameter in parameters.items():
         if groups.get(name) is Settings:
@@ -48,15 +50,24 @@ def expand_flags(command: Command) -> Command:
             flags += [
                 part.replace(kind=part.KEYWORD_ONLY)
                 for part in inspect.signature(groups[name]).parameters.values()
+                if part.name not in shared
             ]
         else:
             flags.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def run(**given: Any) -> None:
+        settings = (
+            _settings({name: given.pop(name) for name in shared}, given.pop("config")) if shared else None
+        )
         for name, group in groups.items():
-            values = {field.name: given.pop(field.name) for field in fields(group)}
-            given[name] = _settings(values, given.pop("config")) if group is Settings else group(**values)
+            if group is Settings:
+                given[name] = settings
+            else:
+                names = [field.name for field in fields(group)]
+                given[name] = group(
+                    **{one: getattr(settings, one) if one in shared else given.pop(one) for one in names}
+                )
         command(**given)
 
     run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]

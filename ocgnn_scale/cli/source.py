@@ -20,6 +20,7 @@ _TABLE_FLAGS = (
     "target_column",
     "weight_column",
     "id_column",
+    "time_column",
     "relation_column",
     "type_column",
     "ignore_column",
@@ -32,7 +33,7 @@ _TABLE_FLAGS = (
 class Source:
     dataset: Annotated[
         str | None,
-        Option(help="demo, cora, citeseer, pubmed, ogbn-NAME, synthetic:NODES,EDGES,FEATURES, or a path."),
+        Option(help="demo, demo:bank, cora, pubmed, ogbn-NAME, synthetic:NODES,EDGES,FEATURES, or a path."),
     ] = None
     edges: Annotated[
         list[Path] | None,
@@ -46,6 +47,7 @@ class Source:
     target_column: Annotated[str | None, Option(help="The column of --edges that edges go to.")] = None
     weight_column: Annotated[str | None, Option(help="The column of --edges that weighs them.")] = None
     id_column: Annotated[str | None, Option(help="The column of --features with the ids.")] = None
+    time_column: Annotated[str | None, Option(help="The column of --edges that dates them.")] = None
     relation_column: Annotated[
         str | None, Option(help="The column of --edges that splits them into relations.")
     ] = None
@@ -63,6 +65,12 @@ class Source:
     bipartite: Annotated[
         bool | None,
         Option(help="Whether sources and targets are numbered separately. [default: by their names]"),
+    ] = None
+    until: Annotated[
+        str | None, Option(help="Read nothing at or after this moment, such as 2026-03-01, or this step.")
+    ] = None
+    window: Annotated[
+        str | None, Option(help="How far back to read edges, such as 59d. [default: the model's window]")
     ] = None
     text_encoding: Annotated[
         str | None, Option(help="The encoding of text files, such as cp1252 or utf-16. [default: utf-8]")
@@ -87,6 +95,12 @@ class Source:
     def label_origin(self) -> str:
         """The file that holds the labels, for messages about them."""
         return str(self.labels or " and ".join(map(str, self.features or ())) or self.name)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The flags that name a column's role, as arguments of `load_tables`."""
+        roles = ("source", "target", "id", "weight", "label", "time", "relation", "type")
+        return {f"{role}_column": getattr(self, f"{role}_column") for role in roles}
 
     def reads(self, path: Path) -> bool:
         """Whether `path` is one of the input tables, or lies in a folder of parts."""
@@ -130,6 +144,8 @@ class Source:
                 directed=directed,
                 encoding=encoding,
                 entity=entity,
+                until=self.until,
+                window=self.window,
                 typed=typed,
                 text_encoding=self.text_encoding,
             )
@@ -143,14 +159,10 @@ class Source:
             self.edges,
             self.features or None,
             labels=self.labels,
-            source_column=self.source_column,
-            target_column=self.target_column,
-            id_column=self.id_column,
-            weight_column=self.weight_column,
-            label_column=self.label_column,
-            relation_column=self.relation_column,
-            type_column=self.type_column,
+            **self.columns,
             entity=entity,
+            until=self.until,
+            window=self.window,
             ignore_columns=self.ignore_column or (),
             feature_columns=self.feature_column or (),
             directed=directed,

@@ -46,16 +46,19 @@ def with_attributes(
         is_for_others and (not encoding or raw.features is not None)
     ):
         return raw
-    from ocgnn_scale.datasets.tables.load import read_tables  # late, as it brings in DuckDB and Arrow
+    # Late, as these bring in DuckDB and Arrow.
+    from ocgnn_scale.datasets.tables.assembly import View, assemble, saved_encodings
+    from ocgnn_scale.datasets.tables.load import read_tables
 
-    found = read_tables(
+    records = read_tables(
         edges if len(edges["source"]) else {"source": [0], "target": [0]},
         nodes,
         given={"source": "source", "target": "target", "id": "id"},
         ignored=list(ignored),
-        encoding=encoding,
+        saved=saved_encodings(encoding),
         needs_features=raw.features is None,
     )
+    found = assemble(records, encoding, View(is_fresh=True, keeps_window=False))
     fields: dict[str, Any] = raw.fields | {"notes": (*raw.fields.get("notes", ()), *found.fields["notes"])}
     if "y" in found.fields and "y" not in fields:
         fields |= {name: found.fields[name] for name in ("y", "class_names")}

@@ -10,12 +10,14 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ocgnn_scale.datasets import demo_bank, generated
+from ocgnn_scale.datasets.moments import as_of
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph, open_store, save_store
 from ocgnn_scale.graph.build import RawGraph
 from ocgnn_scale.graph.graph import build_graph
 from ocgnn_scale.graph.precision import dtype_named
-from ocgnn_scale.graph.store import build_store, is_store
+from ocgnn_scale.graph.store import build_store, is_store, read_store
+from ocgnn_scale.graph.times import Duration, Moment
 from ocgnn_scale.system import files
 
 Location = str | os.PathLike[str]
@@ -26,6 +28,7 @@ FORMATS |= dict.fromkeys((".graphml", ".gml", ".gexf", ".mtx"), "exports")
 _WITH_ATTRIBUTES = ("pygod", "exports")  # their `read` also takes the encoding of a model
 PLANETOID = ("cora", "citeseer", "pubmed")
 OGB = ("ogbn-arxiv", "ogbn-products", "ogbn-papers100M", "ogbn-proteins", "ogbn-mag")
+_OGB_WITH_YEARS = ("ogbn-arxiv", "ogbn-papers100M", "ogbn-mag")
 _TYPED_OGB_MARKER = "num-node-dict.csv.gz"
 _OGB_MARKERS = ("num-node-list.csv.gz", _TYPED_OGB_MARKER, "data.npz")
 _ALL_TYPES = "-typed"  # ends the name of such a cached store, since release 0.1.0 cached the papers alone
@@ -35,6 +38,7 @@ class _Source(NamedTuple):
     read: Callable[[], RawGraph]
     cached_as: str | None = None
     """The name of its store in the data folder, for a graph that is slow to read."""
+    may_have_years: bool = False
 
 
 def load_dataset(
@@ -45,6 +49,8 @@ def load_dataset(
     dtype: str | None = None,
     encoding: dict[str, Any] | None = None,
     entity: str | None = None,
+    until: Moment | None = None,
+    window: Duration | None = None,
     typed: bool = True,
     text_encoding: str | None = None,
 ) -> Graph:
@@ -56,25 +62,37 @@ def load_dataset(
 
     Of several node types, `entity` is the one to rank: by default the one with labels, else the first.
     Without `typed`, a file's `node_type` and `edge_type` are not read.
+
+    Nothing at or after `until` is read, and only the edges of the last `window`: see docs/time.md.
     """
     if is_store(path := _path(name_or_path, data_dir)):
-        return _open(path, directed).with_entity(entity)
+        found, manifest = read_store(path)
+        if directed and not found.directed:
+            raise InputError(f"{path}: was prepared without directions; prepare it again with --directed")
+        if isinstance(found, Graph):
+            return as_of(found, until, window, encoding, entity=entity)
+        from ocgnn_scale.datasets.tables.assembly import View, graph_of
+
+        return graph_of(found, encoding, View(until, window, entity), manifest["precision"])
     held = dtype or "fp32"
     dtype_named(held)
     if is_schema(path):
         from ocgnn_scale.datasets.tables import from_schema
+        from ocgnn_scale.datasets.tables.assembly import View, graph_of, saved_encodings
 
-        raw = from_schema.read(path, encoding, text_encoding, directed)
-        directed = directed or raw.fields["encoding"]["directed"]
-        return build_graph(raw, directed=directed, dtype=dtype).with_entity(entity)
+        records = from_schema.read(path, saved_encodings(encoding), text_encoding, directed, until)
+        with from_schema.blaming(path):
+            return graph_of(records, encoding, View(until, window, entity, is_fresh=True), dtype)
     folder = _data_folder(data_dir)
     source = _find(os.fspath(name_or_path), folder, encoding)
     if source.cached_as is None:
-        return build_graph(source.read().with_types(typed), directed=directed, dtype=dtype).with_entity(
-            entity
-        )
-    store = folder / "stores" / f"{source.cached_as}-{'directed' if directed else 'undirected'}-{held}"
-    return build_store(source.read, store, directed=directed, dtype=dtype, reuse=True).with_entity(entity)
+        graph = build_graph(source.read().with_types(typed), directed=directed, dtype=dtype)
+    else:
+        store = folder / "stores" / f"{source.cached_as}-{'directed' if directed else 'undirected'}-{held}"
+        graph = build_store(source.read, store, directed=directed, dtype=dtype, reuse=True)
+        if until is not None and source.may_have_years and not graph.in_steps:  # an earlier release made it
+            graph = build_store(source.read, store, directed=directed, dtype=dtype)
+    return as_of(graph, until, window, encoding, entity=entity)
 
 
 def prepare_dataset(
@@ -108,13 +126,6 @@ def _data_folder(chosen: Location | None) -> Path:
     return files.cache_folder() if chosen is None else Path(chosen).expanduser()
 
 
-def _open(store: Path, directed: bool) -> Graph:
-    graph = open_store(store)
-    if directed and not graph.directed:
-        raise InputError(f"{store}: was prepared without directions; prepare it again with --directed")
-    return graph
-
-
 def _find(name: str, data_dir: Path, encoding: dict[str, Any] | None = None) -> _Source:
     """Readers are imported here, one at a time, since each brings its own libraries."""
     path, key = Path(name).expanduser(), name.lower()
@@ -134,12 +145,15 @@ def _find(name: str, data_dir: Path, encoding: dict[str, Any] | None = None) -> 
             lambda: _reader("ogb").read(path),
             f"{path.resolve().name}-{_fingerprint(path)}"
             + _ALL_TYPES * (path / "raw" / _TYPED_OGB_MARKER).exists(),
+            any(path.glob("raw/**/node_year.csv.gz")) or (path / "raw" / "data.npz").exists(),
         )
     if key in PLANETOID:
         return _Source(partial(_reader("planetoid").read_named, key, data_dir))
     if known := {known.lower(): known for known in OGB}.get(key):
         return _Source(
-            lambda: _reader("ogb").read_named(known, data_dir), known + _ALL_TYPES * (known == "ogbn-mag")
+            lambda: _reader("ogb").read_named(known, data_dir),
+            known + _ALL_TYPES * (known == "ogbn-mag"),
+            known in _OGB_WITH_YEARS,
         )
     for ending, module in FORMATS.items():
         if key.endswith(ending) and path.is_file():

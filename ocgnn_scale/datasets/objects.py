@@ -1,18 +1,22 @@
 """Other libraries' graphs, recognised by their methods so that none of those libraries is imported."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ocgnn_scale.datasets.attributes import Encoding, with_attributes, with_edge_attr, without_attributes
 from ocgnn_scale.datasets.formats.named import from_named, node_arguments
+from ocgnn_scale.datasets.timed_arrays import TIME_FIELDS, with_times
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
-from ocgnn_scale.graph.arrays import from_arrays, from_typed_arrays
+from ocgnn_scale.graph.arrays import EdgeArrays, from_arrays, from_typed_arrays
 from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.graph.csr import checked_nodes
 from ocgnn_scale.graph.graph import build_graph
 from ocgnn_scale.graph.nodes import as_numpy
+from ocgnn_scale.system.limits import MAX_EDGE_COLUMNS
 
 _PYG_FIELDS = (
     "edge_index",
@@ -26,6 +30,7 @@ _PYG_FIELDS = (
     "train_mask",
     "val_mask",
     "test_mask",
+    *TIME_FIELDS,
 )
 
 
@@ -36,18 +41,22 @@ def as_graph(
     encoding: Encoding = None,
     ignore_columns: Collection[str] = (),
     typed: bool = True,
+    entity: str | None = None,
 ) -> Graph:
-    """A PyG `Data` or `HeteroData`, a sparse matrix or a NetworkX graph as a `Graph`.
+    """A PyG `Data`, `HeteroData` or `TemporalData`, a sparse matrix or a NetworkX graph as a `Graph`.
 
     A `Graph` is returned as it is. The object is never changed. NetworkX's attributes, but for those in
     `ignore_columns`, and PyG's `edge_attr` become features as a table's columns do. A model that scores an
     object passes its `encoding`, so that they are the features it was trained on, or {} if it has none.
-    Without `typed`, the `node_type` and `edge_type` of a `Data` are not read.
+    Without `typed`, the `node_type` and `edge_type` of a `Data` are not read. An `entity` of "edges" spares
+    a `TemporalData` the statistics of its nodes.
     """
     if isinstance(obj, Graph):
         return without_attributes(obj) if encoding == {} else obj
     if hasattr(type(obj), "is_multigraph"):
         return build_graph(_networkx(obj, encoding, ignore_columns), directed=directed)
+    if any(kind.__name__ == "TemporalData" for kind in type(obj).__mro__):
+        return _temporal_data(obj, directed, encoding, entity)
     if hasattr(type(obj), "to_homogeneous"):
         return build_graph(_hetero_data(obj), directed=directed)
     if hasattr(type(obj), "edge_index"):
@@ -74,20 +83,53 @@ def _hetero_data(data: Any) -> RawGraph:
         if "edge_index" not in arrays:
             raise InputError(f"{origin}: the relation {key} has no edge_index; give it one of shape [2, E]")
         edges[key] = arrays["edge_index"], arrays.get("edge_weight")
-    return from_typed_arrays(origin, nodes, edges)
+    raw = from_typed_arrays(origin, nodes, edges)
+    of_nodes = {name: store.to_dict() for name, store in data.node_items()}
+    return with_times(raw, of_nodes, {one.key: data[one.key].to_dict() for one in raw.relations})
+
+
+def _temporal_data(data: Any, directed: bool, encoding: Encoding, entity: str | None) -> Graph:
+    """Read as a table whose ids are the nodes' numbers. Each number up to the largest is a node."""
+    # Late, as these bring in DuckDB and Arrow.
+    from ocgnn_scale.datasets.tables.assembly import View, graph_of, saved_encodings
+    from ocgnn_scale.datasets.tables.load import read_tables
+
+    origin, given = "the TemporalData", data.to_dict()
+    if missing := {"src", "dst", "t"} - given.keys():
+        raise InputError(f"{origin}: has no {min(missing)}; give it src, dst and t")
+    names = {"source": "src", "target": "dst", "time": "t", "msg": "msg", "label": "y"}
+    arrays = {name: as_numpy(given[own], f"{origin}: {own}") for name, own in names.items() if own in given}
+    count, edges = len(arrays["source"]), {}
+    for name, values in arrays.items():
+        width = values[:1].size
+        if (
+            values.shape[:1] != (count,)
+            or not count
+            or width > (MAX_EDGE_COLUMNS - 4 if name == "msg" else 1)
+        ):
+            raise InputError(
+                f"{origin}: {names[name]} has shape {list(values.shape)} for {count:,} events; "
+                f"give one value for each, or in msg up to {MAX_EDGE_COLUMNS - 4}"
+            )
+        columns = values.reshape(count, width).T.astype(np.float64 if name == "msg" else values.dtype, "C")
+        edges |= {f"msg[{at}]" if name == "msg" else name: column for at, column in enumerate(columns)}
+    ends = EdgeArrays(np.stack([edges["source"], edges["target"]]), None, origin)
+    nodes = np.arange(ends.implied_nodes(0, 1))
+    for name in ("source", "target"):
+        edges[name] = checked_nodes(edges[name], len(nodes), origin, 0)
+    saved = saved_encodings(encoding)
+    records = read_tables(edges, {"id": nodes}, given={"time": "time"}, directed=directed, saved=saved)
+    unlisted = {name: replace(rows, parts=()) for name, rows in records.nodes.items()}
+    view = View(entity=entity, is_fresh=True, keeps_window=False)  # which would drop and renumber nodes
+    return graph_of(replace(records, nodes=unlisted), encoding, view)
 
 
 def _pyg_data(data: Any, encoding: Encoding) -> RawGraph:
-    if {"src", "dst", "t"} <= data.to_dict().keys():
-        raise InputError(
-            "a TemporalData is a stream of events, and not yet a graph; pass "
-            "load_tables({'source': data.src.numpy(), 'target': data.dst.numpy(), 'time': data.t.numpy()})"
-        )
     arrays = _pyg_arrays(data)
     # What `HeteroData.to_homogeneous` leaves behind.
     arrays["node_type_names"] = getattr(data, "_node_type_names", None)
     arrays["edge_type_names"] = [name for _, name, _ in getattr(data, "_edge_type_names", ())]
-    raw = from_named(arrays, "the PyG Data", arrays.get("num_nodes"))
+    raw = from_named(arrays, "the PyG Data", arrays.get("num_nodes"), data.to_dict().get("edge_attr"))
     return with_edge_attr(raw, data.to_dict(), encoding)
 
 

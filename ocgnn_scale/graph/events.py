@@ -1,12 +1,15 @@
 """The edges of a timed relation, one by one: a repeated edge keeps its own time, id and columns."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.graph.relation import RelationKey
+from ocgnn_scale.system import memory
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -44,6 +47,8 @@ class Events:
     y: NDArray[np.int32] | None = None
     """[edges] labels; -1 is no label."""
     class_names: tuple[str, ...] | None = None
+    weight_name: str | None = None
+    """Which of the `columns` weighs the edges."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -53,17 +58,49 @@ class Events:
         """The first column of numbers."""
         return next((column for column in self.columns if column.kind == "number"), None)
 
+    @property
+    def weights(self) -> NDArray[np.float64] | None:
+        return next((column.values for column in self.columns if column.name == self.weight_name), None)
+
     def between(self, start: float, end: float) -> "Events":
         """Those at or after `start`, and before `end`. The arrays are views."""
-        part = slice(*self.times.searchsorted([start, end]).tolist())
-        numbers = np.arange(part.start, part.stop) if self.row_numbers is None else self.row_numbers[part]
+        return self.at(slice(*self.times.searchsorted([start, end]).tolist()))
+
+    def at(self, part: slice | NDArray[np.int64]) -> "Events":
+        """Those at some positions, which keep their row numbers."""
+        numbers = np.arange(*part.indices(len(self))) if isinstance(part, slice) else part
+        ids = self.ids
         return replace(
             self,
             sources=self.sources[part],
             targets=self.targets[part],
             times=self.times[part],
             columns=tuple(column._replace(values=column.values[part]) for column in self.columns),
-            row_numbers=numbers,
-            ids=None if self.ids is None else self.ids[part],
+            row_numbers=numbers if self.row_numbers is None else self.row_numbers[part],
+            ids=None if ids is None else ids[part] if isinstance(part, slice) else ids.take(part),
             y=None if self.y is None else self.y[part],
         )
+
+
+class LazyEvents(Sequence[Events]):
+    """The events of some relations, each made when it is first asked for. Many runs never ask."""
+
+    def __init__(self, makers: Iterable[Callable[[], Events]]) -> None:
+        self._makers = [cache(make) for make in makers]
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __getitem__(self, at: Any) -> Any:
+        return tuple(make() for make in self._makers[at]) if isinstance(at, slice) else self._makers[at]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+def time_order(times: NDArray[np.float64]) -> NDArray[np.int64] | None:
+    """The rows that have a time, in a stable order of time. None if that is all of them, as they are."""
+    later = (times[1:][rows] >= times[rows] for rows in memory.row_chunks(len(times) - 1, 8))
+    if all(rising.all() for rising in later) and not np.isnan(times[:1]).any():
+        return None
+    return times.argsort(kind="stable")[: np.count_nonzero(~np.isnan(times))]

@@ -1,7 +1,7 @@
 """The graph that everything else works on."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,12 +18,17 @@ from ocgnn_scale.graph.invariants import check_adjacency, check_node_data, check
 from ocgnn_scale.graph.nodes import locate
 from ocgnn_scale.graph.precision import BFLOAT16 as BFLOAT16
 from ocgnn_scale.graph.precision import widen
+from ocgnn_scale.graph.records import Records
 from ocgnn_scale.graph.relation import STATISTICS, Relation, RelationKey
 from ocgnn_scale.graph.rows import column_totals, row_sums
 from ocgnn_scale.system import memory
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+# The fields that only the entity carries, and their values in the other types.
+_OF_WHOLE_GRAPH: dict[str, Any] = {"notes": (), "events": (), "all_events": (), "in_steps": False}
+_OF_WHOLE_GRAPH |= dict.fromkeys(("encoding", "records", "until", "window"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,10 +82,16 @@ class Graph:
     """The nodes of each further type, with their features, ids and labels, and the edges among them."""
     relations: tuple[Relation, ...] = ()
     """Every relation and direction, among all types. It is empty where the edges above are the only kind."""
-    events: tuple[Events, ...] = ()
+    events: Sequence[Events] = ()
     """The edges of each relation that has times, one by one."""
+    all_events: Sequence[Events] = ()
+    """In a graph of arrays that was cut to a window, its events with those from before the window."""
     node_times: NDArray[np.float64] | None = None
     """[N] when each node appeared, such as a paper's year. A node without a time has -inf."""
+    records: Records | None = None
+    """The rows of its tables, where they have times. `as_of` builds the graph of another moment from them."""
+    in_steps: bool = False
+    """Whether its times are step numbers, and not seconds since 1970."""
     until: float | None = None
     """The moment that the graph was cut at, if one was given. Nothing at or after it was read."""
     window: float | None = None
@@ -189,24 +200,34 @@ class Graph:
             if not self.other_types:
                 raise InputError(f"the entity is {name!r}, but the graph has no node types; leave it unset")
             raise InputError(f"the entity {name!r} is no node type; choose one of {', '.join(self.types)}")
-        others = self.other_types | {
-            self.node_type: replace(self.entity_alone(), encoding=None, notes=(), events=())
-        }
+        alone = replace(self.entity_alone(), **_OF_WHOLE_GRAPH)
+        others = self.other_types | {self.node_type: alone}
         graph = replace(
             others.pop(name),
             other_types=dict(sorted(others.items())),
             relations=self.relations,
-            events=self.events,
-            encoding=self.encoding,
-            notes=self.notes,
+            **{field: getattr(self, field) for field in _OF_WHOLE_GRAPH},
         )
         object.__setattr__(graph, "store", self.store)
         return graph
 
     def names_relation(self, name: str | None) -> bool:
         """Whether `name` is that of a relation, and not of a node type. A plain graph's is "edges"."""
-        names = {one.name for one in self.relations} or {"edges", *(one.key[1] for one in self.events)}
-        return name in names and name not in self.types
+        if name is None or name in self.types:
+            return False
+        if self.relations:
+            return any(one.name == name for one in self.relations)
+        keys = self.records.edges if self.records else (one.key for one in self.events)
+        return name == "edges" or any(key[1] == name for key in keys)
+
+    def current_records(self) -> Records:
+        """Its `records`, with any labels that the graph was given after it was built."""
+        assert self.records is not None
+        records = self.records
+        for name, part in self.types.items():
+            if name in records.ids and part.y is not records.built_labels.get(name):
+                records = records.with_labels(name, part.ids, part.y, part.class_names)
+        return records
 
     def entity_alone(self) -> "Graph":
         """The plain graph of the entity's nodes and the edges among them."""

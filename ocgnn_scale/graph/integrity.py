@@ -13,13 +13,15 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ocgnn_scale import progress
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system import files, memory
+
+Content = TypeVar("Content")
 
 _ALWAYS_READ_BYTES = 32 << 20  # reading this much takes milliseconds
 _BLOCK_BYTES = 1 << 20
@@ -28,14 +30,20 @@ _NO_CACHE = (OSError, RuntimeError)  # the second is for a user who has no home 
 _SEAL = ("checksum", "fingerprint")
 
 
-def seal(manifest: dict[str, Any], names: list[str], folder: int) -> dict[str, Any]:
-    """The manifest of the files just written to `folder`, with what `verify` needs."""
-    sealed = manifest | {"checksums": {name: _file_checksum(name, folder) for name in names}}
+def seal(
+    manifest: dict[str, Any], names: list[str], folder: int, known: dict[str, int] | None = None
+) -> dict[str, Any]:
+    """The manifest of the files in `folder`, with what `verify` needs. Some checksums may be `known`."""
+    known = known or {}
+    checksums = {name: known[name] if name in known else _file_checksum(name, folder) for name in names}
+    sealed = manifest | {"checksums": checksums}
     sealed["checksum"] = _manifest_checksum(sealed)
     return sealed | {"fingerprint": _fingerprint(sealed, _stamps(names, folder))}
 
 
-def verify(manifest: dict[str, Any], names: list[str], folder: int, read: Callable[[bool], Graph]) -> Graph:
+def verify(
+    manifest: dict[str, Any], names: list[str], folder: int, read: Callable[[bool], Content]
+) -> Content:
     """Return `read(trusted)`, or raise a ValueError that says what is damaged."""
     has_checksums = any(key in manifest for key in ("checksums", *_SEAL))
     if has_checksums and manifest["checksum"] != _manifest_checksum(manifest):
@@ -52,7 +60,7 @@ def verify(manifest: dict[str, Any], names: list[str], folder: int, read: Callab
             for name in names:
                 if _file_checksum(name, folder, advance) != manifest["checksums"][name]:
                     raise ValueError(f"{name} has changed since it was written")
-    else:
+    elif isinstance(graph, Graph):
         _check_values(graph)
     if is_large:
         _remember_verified(fingerprint)

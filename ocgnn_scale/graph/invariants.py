@@ -37,6 +37,7 @@ def check_node_data(graph: Any) -> None:
     optional: list[tuple[str, DTypeLike, tuple[int | None, ...]]] = [
         ("weights", np.float32, (graph.num_edges,)),
         ("y", np.int32, (nodes, None) if getattr(graph.y, "ndim", 1) == 2 else (nodes,)),
+        ("node_times", np.float64, (nodes,)),
         ("row_counts", np.float32, (nodes, 2)),
         ("unseen", np.int32, (nodes, 2)),
         ("full_degrees", np.int32, (nodes,)),

@@ -18,6 +18,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
 _LARGEST = {"fp32": float(np.finfo(np.float32).max), "fp16": 65504.0, "bf16": float.fromhex("0x1.fep127")}
 
 
+def name_of(dtype: np.dtype[Any]) -> str:
+    return next(name for name, held in DTYPES.items() if held == dtype)
+
+
 def dtype_named(name: str) -> np.dtype[Any]:
     if name not in DTYPES:
         raise InputError(f"features cannot be held as {name!r}; choose {', '.join(DTYPES)}")

@@ -6,6 +6,7 @@ import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
@@ -16,16 +17,18 @@ from numpy.typing import NDArray
 
 from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph import integrity
+from ocgnn_scale.graph import integrity, store_times
 from ocgnn_scale.graph.build import RawGraph, row_slices
 from ocgnn_scale.graph.graph import Graph, build_graph
-from ocgnn_scale.graph.precision import dtype_named, narrow
+from ocgnn_scale.graph.precision import dtype_named, name_of, narrow
+from ocgnn_scale.graph.records import Records
 from ocgnn_scale.graph.relation import Relation
 from ocgnn_scale.system import files, memory
 
 FORMAT = "ocgnn-scale store"
-VERSION = 2
-"""Of a store with node types or relations. A plain graph is written as version 1, which any release reads."""
+VERSION = 3
+"""Of a store with times. Without them it is written as version 2, or if it is plain as version 1, so that
+earlier releases read it."""
 MANIFEST = "store.json"
 
 _RELATION_ARRAYS = ("indptr", "indices", "weights", "full_degrees", "full_strengths")
@@ -41,14 +44,16 @@ _ARRAYS = (
     "full_relation_columns",
     "row_counts",
     "unseen",
+    "node_times",
 )
 _TEXTS = ("feature_names", "class_names", "notes")
+_OF_TIME = ("in_steps", "until", "window")
 _IDS = "ids.arrow"
 _Type = TypeVar("_Type")
 
 
 def is_store(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    return (files.current_folder(path) / MANIFEST).is_file()
 
 
 def save_store(graph: Graph, path: str | os.PathLike[str], *, dtype: str | None = None) -> None:
@@ -59,6 +64,7 @@ def save_store(graph: Graph, path: str | os.PathLike[str], *, dtype: str | None 
     held = graph.x.dtype if dtype is None else dtype_named(dtype)
     with locked(Path(path)), _replacing(Path(path)) as folder:
         others = sum(array.nbytes for name, array in _arrays(graph).items() if name != "x")
+        others += _record_bytes(graph.records)
         files.require_space(Path(path), others + graph.x.size * held.itemsize)
         if dtype is not None and held != graph.x.dtype:
             rows = (narrow(graph.rows(chunk), dtype, str(path), chunk.start) for chunk in row_slices(graph.x))
@@ -87,20 +93,38 @@ def build_store(
 
 def open_store(path: str | os.PathLike[str]) -> Graph:
     """Map a store, read-only, or refuse a damaged one. Processes that open one store share its memory."""
-    path = Path(path)
+    found, _ = read_store(Path(path))
+    if not isinstance(found, Graph):
+        raise InputError(
+            f"{path}: exports were appended to this store, so it holds rows and no finished graph; "
+            "open it with load_dataset"
+        )
+    return found
+
+
+def read_store(path: Path) -> tuple[Graph | Records, dict[str, Any]]:
+    """The graph, or only the records once an export has been appended, and the manifest."""
     if not is_store(path):
         raise InputError(f"{path}: is not a store, as it has no {MANIFEST}; make one with `prepare`")
+    text = None
     try:
-        with _opened(path) as folder:  # all files come from this folder, even if it is being replaced
-            manifest = json.loads(_map(MANIFEST, folder).read())
+        # All files come from this folder, even if it is being replaced.
+        with _opened(files.current_folder(path)) as folder:
+            manifest = json.loads(text := _map(MANIFEST, folder).read())
             if manifest["format"] != FORMAT:
                 raise ValueError(f"{MANIFEST} belongs to another program")
             if manifest["version"] <= VERSION:
-                read = partial(_read_graph, manifest, folder)
-                graph = integrity.verify(manifest, _data_files(manifest), folder, read)
-                object.__setattr__(graph, "store", path.resolve())
-                return graph
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
+                read = partial(_read_graph if "arrays" in manifest else _read_records, manifest, folder)
+                found = integrity.verify(manifest, _data_files(manifest), folder, read)
+                if isinstance(found, Graph):
+                    object.__setattr__(found, "store", path.resolve())
+                return found, manifest
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
+        if (
+            isinstance(error, FileNotFoundError)
+            and text != (files.current_folder(path) / MANIFEST).read_bytes()
+        ):
+            return read_store(path)  # a writer has just finished, and cleared the old files away
         raise InputError(
             f"{path}: the store is damaged ({error}); copy it again, or delete it and prepare it again"
         ) from None
@@ -108,6 +132,51 @@ def open_store(path: str | os.PathLike[str]) -> Graph:
         f"{path}: the store has format version {manifest['version']}, and this ocgnn-scale reads up to "
         f"{VERSION}; upgrade ocgnn-scale, or prepare the store again"
     )
+
+
+def extend_store(path: Path, extend: Callable[[Records], Records]) -> None:
+    """Give a store the further parts that `extend` adds to its records, all of them or none.
+
+    They are written beside the others under new names, and one rename of the manifest makes them count.
+    The finished graph is then out of date, and is deleted.
+    """
+    with locked(path):
+        found, manifest = read_store(path)
+        stored = found.records if isinstance(found, Graph) else found
+        if stored is None:
+            raise InputError(
+                f"{path}: holds no rows with times, so nothing can be appended; prepare it again from tables "
+                "whose edges have a column of times"
+            )
+        _remove_unused(path, manifest)
+        if (records := extend(stored)) is stored:
+            return
+        files.require_space(path, _record_bytes(records) - _record_bytes(stored))
+        try:
+            entry = store_times.write_records(records, path, manifest["records"])
+            kept, held = store_times.record_files(entry), _data_files(manifest)
+            files.flush(*(path / name for name in kept if name not in held), path)
+            extended = {name: manifest[name] for name in ("format", "version", "precision")}
+            extended |= {"records": entry, "retired": [name for name in held if name not in kept]}
+            with _opened(path) as folder:
+                extended = integrity.seal(extended, kept, folder, manifest["checksums"])
+            files.write_json(path / MANIFEST, extended)
+            files.flush(path)
+        finally:
+            _remove_unused(path, json.loads((path / MANIFEST).read_bytes()))
+
+
+def _remove_unused(path: Path, manifest: dict[str, Any]) -> None:
+    """The graph that an export outdated, and the parts of a writer that did not finish."""
+    files.remove_partials(path / MANIFEST)
+    for name in _our_files(path) - {MANIFEST, *_data_files(manifest)}:
+        if (path / name).is_file():
+            (path / name).unlink()
+
+
+def _record_bytes(records: Records | None) -> int:
+    tables = [*records.nodes.values(), *records.edges.values()] if records else []
+    return sum(part.nbytes for rows in tables for part in rows.parts)
 
 
 @contextmanager
@@ -124,6 +193,7 @@ def locked(path: Path) -> Iterator[None]:
         progress.say(f"Waiting for another process that is writing {path}")
         lock.acquire()
     try:
+        files.restore_folder(path)
         files.remove_partials(path)
         yield
     finally:
@@ -136,25 +206,36 @@ def _replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     if path.exists() and not (path.is_dir() and {file.name for file in path.iterdir()} <= _our_files(path)):
         raise InputError(f"{path}: exists and holds something other than a store; choose another name")
-    with files.atomic(path) as folder:
+    with files.atomic(path, replace_folder=True) as folder:
         folder.mkdir()
         yield folder
-        if path.exists():  # under this name, the next writer clears it away if we are killed
-            path.rename(path.with_name(f".partial-old-{path.name}"))
-    files.remove_partials(path)
 
 
 def _our_files(path: Path) -> set[str]:
+    """Those in the folder that belong to a store, or are left over from appending to one."""
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
-        return {MANIFEST, *_data_files(manifest)} if manifest["format"] == FORMAT else set()
+        named = {MANIFEST, *_data_files(manifest), *manifest.get("retired", ())}
+        return {
+            name
+            for name in (file.name for file in path.iterdir() if manifest["format"] == FORMAT)
+            if name in named or store_times.PART.fullmatch(name) or files.is_partial(name, MANIFEST)
+        }
     except (OSError, ValueError, KeyError, TypeError):
         return set()
 
 
 def _data_files(manifest: dict[str, Any]) -> list[str]:
-    ids = [prefix + _IDS for prefix, entry in _type_entries(manifest).items() if entry["ids"]]
-    return [f"{name}.npy" for name in manifest["arrays"]] + ids
+    records = store_times.record_files(manifest["records"]) if "records" in manifest else []
+    if "arrays" not in manifest and records:
+        return records
+    entries = _type_entries(manifest) | _event_entries(manifest.get("events", ()))
+    ids = [prefix + _IDS for prefix, entry in entries.items() if entry["ids"]]
+    return [f"{name}.npy" for name in manifest["arrays"]] + ids + records
+
+
+def _event_entries(events: Iterable[_Type]) -> dict[str, _Type]:
+    return {f"events-{number}-": one for number, one in enumerate(events)}
 
 
 def _type_entries(manifest: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -182,6 +263,8 @@ def _arrays(graph: Graph) -> dict[str, NDArray[Any]]:
         arrays |= {f"{prefix}split-{number}": nodes for number, nodes in enumerate(part.splits.values())}
     for number, relation in enumerate(graph.relations):
         arrays |= {f"relation-{number}-{name}": getattr(relation, name) for name in _RELATION_ARRAYS}
+    for prefix, events in _event_entries(graph.events).items():
+        arrays |= {prefix + name: array for name, array in store_times.event_arrays(events).items()}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -197,7 +280,7 @@ def _write_graph(graph: Graph, folder: Path) -> None:
     )
     manifest = {
         "format": FORMAT,
-        "version": VERSION if graph.is_typed else 1,
+        "version": 2 if graph.is_typed else 1,
         "arrays": list(arrays),
     } | entity
     manifest |= {"directed": bool(graph.directed), "encoding": graph.encoding}
@@ -207,19 +290,35 @@ def _write_graph(graph: Graph, folder: Path) -> None:
             {name: getattr(relation, name) for name in ("name", "source", "target", "reverse")}
             for relation in graph.relations
         ]
+    if graph.events or graph.records or any(part.node_times is not None for part in graph.types.values()):
+        manifest |= {"version": VERSION} | _write_times(graph, folder)
     with _opened(folder) as descriptor:
         manifest = integrity.seal(manifest, _data_files(manifest), descriptor)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
-def _write_type(part: Graph, folder: Path, prefix: str) -> dict[str, Any]:
-    """Write the ids of one node type, and return its entry in the manifest."""
-    if part.ids is not None:
+def _write_times(graph: Graph, folder: Path) -> dict[str, Any]:
+    """Write the records and the edges' ids, and return what a timed graph adds to the manifest."""
+    for prefix, events in _event_entries(graph.events).items():
+        _write_ids(events.ids, folder / (prefix + _IDS))
+    entries = {name: getattr(graph, name) for name in _OF_TIME}
+    entries["events"] = list(map(store_times.event_entry, graph.events))
+    if graph.records:
+        entries["records"] = store_times.write_records(graph.current_records(), folder)
+        entries["precision"] = name_of(_map_array(str(folder / "x.npy"), None).dtype)
+    return entries
+
+
+def _write_ids(ids: Any, path: Path) -> None:
+    if ids is not None:
         import pyarrow as pa
 
-        batch = pa.record_batch({"id": part.ids})
-        with (folder / (prefix + _IDS)).open("wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
-            writer.write(batch)
+        store_times.write_batch(path, pa.record_batch({"id": ids}))
+
+
+def _write_type(part: Graph, folder: Path, prefix: str) -> dict[str, Any]:
+    """Write the ids of one node type, and return its entry in the manifest."""
+    _write_ids(part.ids, folder / (prefix + _IDS))
     entry = {"splits": list(part.splits), "ids": part.ids is not None}
     entry |= {} if part.node_type == Graph.node_type else {"node_type": part.node_type}
     return entry | {name: getattr(part, name) for name in (*_TEXTS, "new_categories")}
@@ -269,23 +368,29 @@ def _read_graph(manifest: dict[str, Any], folder: int, trusted: bool) -> Graph:
         Relation(**entry, **arrays(f"relation-{number}-", _RELATION_ARRAYS))
         for number, entry in enumerate(manifest.get("relations", ()))
     )
-    if trusted:
-        sizes = {fields["node_type"]: len(fields["x"]) for fields in types}
-        for relation in relations:
-            vars(relation)["extent"] = sizes[relation.source]
+    sizes = {fields["node_type"]: len(fields["x"]) for fields in types}
+    for relation in relations if trusted else ():
+        vars(relation)["extent"] = sizes[relation.source]
+
+    whole = {name: manifest[name] for name in ("encoding", *_OF_TIME) if name in manifest}
+    events = []
+    for prefix, entry in _event_entries(manifest.get("events", ())).items():
+        held = arrays(prefix, [name.removeprefix(prefix) for name in manifest["arrays"]])
+        ids = _read_ids(prefix + _IDS, folder, trusted) if entry["ids"] else None
+        events.append(store_times.read_events(entry, held, ids, sizes, trusted))
+    if "records" in manifest:
+        labels = {fields["node_type"]: fields.get("y") for fields in types}
+        whole["records"] = replace(_read_records(manifest, folder, trusted), built_labels=labels)
     others = {fields["node_type"]: Graph(**fields) for fields in types[1:]}
-    return Graph(**types[0], encoding=manifest["encoding"], other_types=others, relations=relations)
+    return Graph(**types[0], **whole, other_types=others, relations=relations, events=tuple(events))
+
+
+def _read_records(manifest: dict[str, Any], folder: int, trusted: bool) -> Records:
+    return store_times.read_records(manifest["records"], folder, trusted)
 
 
 def _read_ids(name: str, folder: int, trusted: bool) -> Any:
-    import pyarrow as pa
-
-    try:
-        ids = pa.ipc.open_file(pa.py_buffer(_map(name, folder))).get_batch(0)["id"]
-        ids.validate(full=not trusted)
-    except (pa.ArrowException, OSError):
-        raise ValueError(f"{name} cannot be read") from None
-    return ids
+    return store_times.map_batch(name, folder, trusted)["id"]
 
 
 def _map(name: str, folder: int | None) -> mmap.mmap:

@@ -1,6 +1,7 @@
 """Parts of a graph, as graphs. Nodes keep their order, so rows stay sorted."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.csr import Csr
+from ocgnn_scale.graph.events import Events, LazyEvents
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.graph.nodes import as_ids, locate
 from ocgnn_scale.graph.relation import Relation
@@ -55,9 +57,24 @@ def induced(graph: Graph, keep_mask: NDArray[np.bool_]) -> Graph:
     kept[graph.node_type] = np.unique(locate(keep_mask, graph.num_nodes, None))
     if not len(kept[graph.node_type]):
         raise InputError("the mask keeps no node; keep at least one")
+    return restricted(graph, kept)
+
+
+def restricted(graph: Graph, kept: Positions) -> Graph:
+    """The nodes of each type at the `kept` positions, which rise, and the edges and events among them."""
     parts = _restricted_types(graph, kept, kept)
     relations = _restricted_relations(graph, kept, kept)
-    return replace(parts.pop(graph.node_type), other_types=parts, relations=relations)
+
+    def events(number: int) -> Events:
+        whole = graph.events[number]
+        sources, targets = (
+            _places(kept[name], graph.types[name].num_nodes)[ends] - 1
+            for name, ends in zip(whole.key[::2], (whole.sources, whole.targets), strict=True)
+        )
+        return replace(whole, sources=sources, targets=targets).at(np.flatnonzero((sources | targets) >= 0))
+
+    timed = LazyEvents(partial(events, number) for number in range(len(graph.events)))
+    return replace(parts.pop(graph.node_type), other_types=parts, relations=relations, events=timed or ())
 
 
 def _reach(graph: Graph, nodes: NDArray[np.int64], hops: int) -> tuple[Positions, Positions]:
@@ -122,6 +139,8 @@ def _restricted_types(graph: Graph, kept: Positions, receivers: Positions) -> di
             other_types={},
             relations=(),
             events=(),
+            all_events=(),
+            records=None,
             node_times=None if whole.node_times is None else _take(whole.node_times, rows),
         )
     return parts

@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never leaves one half written, or a set of them mixed."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -11,15 +12,16 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.system import scratch
 
 _PARTIAL = ".partial-"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's
 _REPLACEMENT = ".ocgnn-replacement"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, *, replace_folder: bool = False) -> Iterator[Path]:
     """Yield a temporary name near `path`, for a file or a folder; on success it becomes `path`.
 
-    A file replaces an existing file. A folder replaces only an empty folder. What killed writers of `path`
-    left behind is deleted first.
+    A file replaces an existing file. A folder replaces only an empty folder, unless `replace_folder` is
+    given by the holder of a lock. What killed writers of `path` left behind is deleted first.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -27,12 +29,45 @@ def atomic(path: Path) -> Iterator[Path]:
             partial = folder / path.name
             yield partial
             for written in [*partial.rglob("*"), partial] if partial.is_dir() else [partial]:
-                _flush(written)
-            partial.replace(path)
+                flush(written)
+            if replace_folder and path.exists():
+                _exchange(partial, path)
+            else:
+                partial.replace(path)
     except OSError as error:
         if error.filename is None or str(error.filename).startswith(str(path.absolute().parent / _PARTIAL)):
             raise OSError(error.errno, error.strerror or str(error), str(path)) from error
         raise
+
+
+def _exchange(new: Path, path: Path) -> None:
+    """Put the folder `new` at `path`, and the folder that was there at `new`.
+
+    Where the system cannot do that in one step, the old one waits where `current_folder` finds it.
+    """
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename is None or rename(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(path), _RENAME_EXCHANGE):
+        path.rename(_set_aside(path))
+        new.rename(path)
+        _set_aside(path).rename(new)
+    flush(path.parent)
+
+
+def _set_aside(path: Path) -> Path:
+    return path.parent / f".{path.name}.replaced"
+
+
+def current_folder(path: Path) -> Path:
+    """`path`, or the folder that was there if a writer stopped in the middle of replacing it."""
+    return _set_aside(path) if not path.exists() and _set_aside(path).is_dir() else path
+
+
+def restore_folder(path: Path) -> None:
+    """Undo or finish such a replacement. The caller holds the lock."""
+    if _set_aside(path).is_dir() and path.exists():
+        shutil.rmtree(_set_aside(path))
+    elif _set_aside(path).is_dir():
+        _set_aside(path).rename(path)
 
 
 @contextmanager
@@ -53,18 +88,18 @@ def atomic_set(folder: Path) -> Iterator[Path]:
         yield new
         names = sorted(file.name for file in new.iterdir())
         for written in (*new.iterdir(), new):
-            _flush(written)
+            flush(written)
         if _make_links(folder, names):
             for name in names:
                 (work / "links" / name).replace(folder / name)
-            _flush(folder)
+            flush(folder)
             (work / "next").replace(work / "current")
         else:  # a crash can now leave files missing until `finish_replacement`, but never mixed or lost
             (work / "current").unlink(missing_ok=True)
             new.rename(work / "current")
             for name in names:
                 (folder / name).unlink(missing_ok=True)
-        _flush(work)
+        flush(work)
     except OSError as error:
         named = Path(error.filename or work)
         if named.is_relative_to(work):
@@ -90,7 +125,7 @@ def finish_replacement(folder: Path) -> None:
                 (current / path.name).replace(path)
             else:
                 path.unlink()
-    _flush(folder)
+    flush(folder)
     shutil.rmtree(work)
 
 
@@ -110,8 +145,8 @@ def _make_links(folder: Path, names: list[str]) -> bool:
         if error.errno in scratch.DISK_FULL:
             raise OSError(error.errno, error.strerror, str(folder)) from error
         return False
-    _flush(work / "old")
-    _flush(work)
+    flush(work / "old")
+    flush(work)
     return True
 
 
@@ -122,6 +157,11 @@ def _link_target(name: str) -> Path:
 def write_json(path: Path, content: object) -> None:
     with atomic(path) as partial:
         partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def is_partial(name: str, of: str) -> bool:
+    """Whether `name` is what a writer of the file `of` works under."""
+    return name.startswith(_PARTIAL) and name.endswith(f"-{of}")
 
 
 def remove_partials(path: Path) -> None:
@@ -145,9 +185,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ocgnn-scale").expanduser()
 
 
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def flush(*paths: Path) -> None:
+    """Wait until these files, or these folders' lists of names, are on the disk."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ocgnn_scale.datasets.formats import type_arrays
+from ocgnn_scale.datasets.timed_arrays import TIME_FIELDS, with_times
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import check_unseen, from_arrays
 from ocgnn_scale.graph.build import RawGraph
@@ -29,7 +30,9 @@ NAMES = {
 SPLITS = ("train", "valid", "test")
 
 
-def from_named(arrays: Mapping[str, Any], origin: str, num_nodes: int | None = None) -> RawGraph:
+def from_named(
+    arrays: Mapping[str, Any], origin: str, num_nodes: int | None = None, edge_attr: Any = None
+) -> RawGraph:
     """The graph among `arrays`. Only those that are used are read."""
     found = _find(arrays, ("edges", "weights"))
     if "edges" not in found:
@@ -39,6 +42,10 @@ def from_named(arrays: Mapping[str, Any], origin: str, num_nodes: int | None = N
         found["edges"], found["weights"], num_nodes = matrix_edges(adjacency, origin)
     nodes = node_arguments(arrays, origin)
     raw = from_arrays(origin, found["edges"], weights=found.get("weights"), num_nodes=num_nodes, **nodes)
+    timed = {name: arrays[name] for name in arrays if name in TIME_FIELDS}
+    if timed:
+        timed |= {"edge_index": found["edges"], "edge_weight": found.get("weights"), "edge_attr": edge_attr}
+        raw = with_times(raw, {raw.node_type: timed}, {(raw.node_type, "edges", raw.node_type): timed})
     kinds = {name: arrays[name] for name in arrays if name in type_arrays.FIELDS}
     return replace(raw, split=partial(type_arrays.with_types, arrays=kinds)) if kinds else raw
 

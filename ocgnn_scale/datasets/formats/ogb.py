@@ -14,6 +14,7 @@ from ocgnn_scale.datasets.damage import DamagedError, reading
 from ocgnn_scale.datasets.formats import numeric_csv
 from ocgnn_scale.datasets.formats.named import SPLITS
 from ocgnn_scale.datasets.formats.npz import Archive
+from ocgnn_scale.datasets.timed_arrays import with_times
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.arrays import as_labels, from_arrays
 from ocgnn_scale.graph.build import RawGraph, RawRelation
@@ -91,7 +92,13 @@ def _text(raw: Path) -> RawGraph:
         fields["notes"] = ("A node's features are the mean of the features of its edges.",)
     else:
         features = _rows(raw / "node-feat.csv.gz", np.float32, num_nodes)
-    return RawGraph(str(raw), num_nodes, _edges(raw), features, fields)
+    whole = RawGraph(str(raw), num_nodes, _edges(raw), features, fields)
+    return with_times(whole, {whole.node_type: _years(raw, num_nodes)}, {})
+
+
+def _years(folder: Path, count: int) -> dict[str, Any]:
+    path = folder / "node_year.csv.gz"
+    return {"node_year": np.concatenate([*_rows(path, np.float32, count)])} if path.exists() else {}
 
 
 def _typed(folder: Path) -> RawGraph:
@@ -111,7 +118,8 @@ def _typed(folder: Path) -> RawGraph:
         types.append(RawGraph(str(raw), count, None, features, fields, node_type=name))
     folders = {key: raw / "relations" / "___".join(key) for key in keys}
     relations = [RawRelation(key, _edges(path), str(path)) for key, path in folders.items()]
-    return RawGraph.typed(str(raw), types, relations)
+    years = {name: _years(raw / "node-feat" / name, count) for name, count in counts.items()}
+    return with_times(RawGraph.typed(str(raw), types, relations), years, {})
 
 
 def _binary(raw: Path) -> RawGraph:
@@ -124,7 +132,10 @@ def _binary(raw: Path) -> RawGraph:
         if edges.shape != (2, num_edges):
             raise ValueError(f"{num_edges:,} edges are declared, and their shape is {list(edges.shape)}")
         x, num_nodes = arrays["node_feat"], arrays["num_nodes_list"].item()
-        return from_arrays(str(data), edges, x, y=y, num_nodes=num_nodes)
+        whole = from_arrays(str(data), edges, x, y=y, num_nodes=num_nodes)
+        return with_times(
+            whole, {whole.node_type: {name: arrays[name] for name in arrays if name == "node_year"}}, {}
+        )
 
 
 def _count(path: Path) -> int:

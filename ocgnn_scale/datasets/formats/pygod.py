@@ -37,7 +37,7 @@ def read(path: Path, encoding: Encoding) -> RawGraph:
         injected = path.name.startswith(_INJECTED) and "y" in arrays
         if injected:
             arrays["y"] = arrays["y"] != 0
-        raw = from_named(arrays, str(path))
+        raw = from_named(arrays, str(path), edge_attr=arrays.get("edge_attr"))
     if injected:
         raw.fields["notes"] += (
             "The labels are PyGOD's bit codes: contextual and structural anomalies are 1.",

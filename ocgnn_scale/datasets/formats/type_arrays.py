@@ -33,10 +33,15 @@ def with_types(raw: RawGraph, arrays: Mapping[str, Any]) -> RawGraph:
     raw = replace(raw, fields=raw.fields | {"notes": tuple(notes)})
     if len(types.names) <= 1 and len(kinds.names) <= 1:
         return raw
+    if raw.fields.pop("events", ()):  # the nodes' times alone would let later edges through
+        raw.fields.pop("node_times", None)
+        raw.fields["notes"] += (f"{raw.origin}: its times are not used beside types; give a HeteroData",)
     parts = [replace(raw, node_type=types.names[0])] if len(types.names) == 1 else _split_nodes(raw, types)
     typed = RawGraph.typed(raw.origin, parts, _split_edges(edges, kinds, types))
     return replace(
-        typed, fields=typed.fields | {name: raw.fields.get(name) for name in ("notes", "encoding")}
+        typed,
+        fields=typed.fields
+        | {name: raw.fields[name] for name in ("notes", "encoding", "in_steps") if name in raw.fields},
     )
 
 
@@ -82,6 +87,8 @@ def _split_nodes(raw: RawGraph, types: _Kinds) -> list[RawGraph]:
                 for split, nodes in fields["splits"].items()
             },
         }
+        if "node_times" in fields:
+            own["node_times"] = fields["node_times"][rows]
         if "y" in fields and (fields["y"][rows] >= 0).any():
             own["y"] = fields["y"][rows]
         lacking = np.ones(x.shape[1], bool)  # PyG fills the columns that a type lacks with NaN

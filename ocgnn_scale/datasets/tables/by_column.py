@@ -6,6 +6,7 @@ from dataclasses import replace
 from ocgnn_scale.datasets.tables import identity, sides
 from ocgnn_scale.datasets.tables.encoding import Encoding, SavedEncodings
 from ocgnn_scale.datasets.tables.names import key
+from ocgnn_scale.datasets.tables.roles import EDGE_ID, EDGE_LABEL
 from ocgnn_scale.datasets.tables.survey import PLAIN, Columns, Tables, wanted_roles
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
@@ -43,9 +44,10 @@ def split(edges: Columns, nodes: Columns | None, saved: SavedEncodings | None) -
 
     names = _values(links, relation, PLAIN[1])
     check_counts(1, len(names), links.label)
+    kept = ", ".join(column.sql for column in links.columns)
     # One sort by relation lets each part skip the others' rows, however many parts there are.
     links.db.execute(
-        f"""CREATE TABLE sorted AS SELECT {links.sql}.*, {links.sql}.rowid AS first_row,
+        f"""CREATE TABLE sorted AS SELECT {kept}, {links.sql}.{links.row_sql} AS first_row,
         {of_ends[0]} AS source_type, {of_ends[1]} AS target_type,
         list_position($1, {relation.text if relation else "$1[1]"}) - 1 AS relation FROM {links.sql} {joins}
         ORDER BY relation, source_type, target_type, first_row""",
@@ -73,7 +75,7 @@ def split(edges: Columns, nodes: Columns | None, saved: SavedEncodings | None) -
             edges, rows, of_edges, title, saved.of_relation(found_key) if saved else None
         )
     links.db.execute(f"DROP TABLE sorted; DROP TABLE {links.sql}")
-    tables.roles = {role: column.name for role, column in taken.items() if column}
+    tables.roles = edges.roles | {role: column.name for role, column in taken.items() if column}
     return tables
 
 
@@ -127,11 +129,7 @@ def _types_of_ends(
 
 
 def _rows(table: Table, sql: str, condition: str, parameters: Sequence[object]) -> Table:
-    """Some rows as a table of their own. Messages still give each row's number in the file."""
-    kept = ", ".join(column.sql for column in table.columns)
-    query = f"CREATE TABLE {sql} AS SELECT {kept}, {table.row_sql} AS first_row FROM {table.sql} {condition}"
-    table.db.execute(query, list(parameters))
-    return replace(table, sql=sql, row_sql="first_row", parts=table.parts or ((0, table.label),))
+    return replace(table.subset(sql, condition, parameters), parts=table.parts or ((0, table.label),))
 
 
 def _part(
@@ -146,5 +144,9 @@ def _part(
         if column not in splitters and (count or key(column.name) in needed or column == taken.get("weight"))
     ]
     given = {role: column.name for role, column in taken.items() if column and column in columns}
+    given |= {role: name for role in (EDGE_ID, EDGE_LABEL) if (name := whole.wanted.given.get(role))}
     roles = wanted_roles(given, saved, whole.wanted.ignored, whole.wanted.features)
-    return Columns(replace(rows, label=f"{rows.label} ({title})", columns=columns, notes=()), roles, saved)
+    table = replace(rows, label=f"{rows.label} ({title})", columns=columns, notes=())
+    time = whole.time if whole.time and table.find([key(whole.time)]) else None
+    settled = whole.settled if whole.settled and whole.settled.column in columns else None
+    return Columns(table, roles, saved, time, settled=settled)

@@ -1,6 +1,6 @@
 """All that a model keeps of its training tables, so that a later export becomes the same features."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -11,7 +11,19 @@ from ocgnn_scale.graph.relation import RelationKey
 
 FORMAT = 2
 
+_OF_TIMES = ("period", "ranked")
 _DAMAGED = "the model's table encoding is damaged; restore it, or train again"
+
+
+@dataclass(frozen=True)
+class Period:
+    """How much of a timed relation training saw. Lengths are in seconds, and a step counts as a day."""
+
+    length: float
+    """From its first row to the end of the export."""
+    rows: int
+    window: float = 0.0
+    """The window that the user gave, if any."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,10 @@ class Encoding:
     format: int = FORMAT
     behavior: int = 0
     """The generation of behavior.py's statistics that the edges give too, or 0 for none."""
+    period: Period | None = None
+    """The encodings of releases that knew no window have none, and read all of every export."""
+    ranked: str = ""
+    """The relation whose edges are ranked. Nodes then have no statistics of their edges."""
 
     @property
     def closed_node_columns(self) -> list[str]:
@@ -38,7 +54,7 @@ class Encoding:
         return [one.name for one, encoder in pairs if isinstance(encoder, OneHot) and encoder.groups[-2] < 0]
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value or name not in _OF_TIMES}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -59,6 +75,8 @@ class Encoding:
                 list(saved["closed"]) if saved["format"] > 1 else [],
                 saved["format"],
                 saved.get("behavior", 0),
+                Period(**saved["period"]) if saved.get("period") else None,
+                saved.get("ranked", ""),
             )
         except (KeyError, TypeError):
             raise InputError(_DAMAGED) from None
@@ -73,6 +91,8 @@ class SavedEncodings:
     """A plain graph's, or else the roles of the two tables that were split into types and relations."""
     types: dict[str, Encoding] = field(default_factory=dict)
     relations: dict[RelationKey, Encoding] = field(default_factory=dict)
+    is_growing: bool = False
+    """Whether these are a store's, to which an export may bring further types, relations and nodes."""
 
     @classmethod
     def fitted(
@@ -84,7 +104,7 @@ class SavedEncodings:
             return cls.from_json(
                 replace(edges, node_fields=nodes.node_fields, encoders=nodes.encoders).to_json() | both
             )
-        saved = Encoding(roles, [], edges.directed, [], [], []).to_json()
+        saved = Encoding(roles, [], edges.directed, [], [], [], ranked=edges.ranked).to_json()
         saved["types"] = {name: encoding.to_json() for name, encoding in types.items()}
         saved["relations"] = [[list(key), encoding.to_json()] for key, encoding in relations.items()]
         return cls.from_json(saved)
@@ -104,7 +124,21 @@ class SavedEncodings:
 
     @property
     def is_typed(self) -> bool:
-        return bool(self.types)
+        return bool(self.relations)
+
+    def unknown(self, types: Iterable[str], relations: Collection[RelationKey]) -> list[str]:
+        """Notes on what a typed model was trained without. It must know one of the relations."""
+        new = [key for key in relations if key not in self.relations]
+        if len(new) == len(relations):
+            known = ", ".join(f"{name} from {source} to {target}" for source, name, target in self.relations)
+            raise InputError(
+                f"none of the relations is among the model's, which are {known}; name them alike"
+            )
+        names = [
+            *(f"type {name!r}" for name in types if name not in self.types),
+            *(f"relation {key}" for key in new),
+        ]
+        return [f"The model was trained without the {what}, which is left out." for what in names]
 
     def of_type(self, name: str) -> Encoding | None:
         return self.types.get(name) if self.is_typed else self.whole

@@ -6,7 +6,7 @@ import string
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ocgnn_scale.datasets.tables import dates, units, vectors
 from ocgnn_scale.datasets.tables.names import STEP_NAMES, key, names_a_code
@@ -25,6 +25,10 @@ from ocgnn_scale.datasets.tables.spellings import (
 )
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
+from ocgnn_scale.graph.times import DAY
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _SAMPLE = 1_000  # cells on which a spelling is tried before it is tried on all
 _WORD = re.compile(r"[^\W\d](?!\w* \d+, \d{4})")  # starts with a letter, and is no date such as "May 1, 2024"
@@ -51,6 +55,18 @@ class Field:
     """What is written beside its numbers, such as "usd"."""
     last_year: int = 0
     """The latest year that two digits stand for, where its dates have such years."""
+
+    @property
+    def in_steps(self) -> bool:
+        return self.style == STEPS.style
+
+    @property
+    def time_unit(self) -> int:
+        """What one second or one step is in its values."""
+        return DAY if self.in_steps else 1
+
+    def is_named(self, name: str) -> bool:
+        return key(self.name) == key(name)
 
 
 @dataclass(frozen=True)
@@ -102,7 +118,7 @@ def discover(
             first = f"(SELECT {_folded(column.text)} FROM {table.sql} LIMIT 1)"
             differs = f"WHERE {_folded(column.text)} IS DISTINCT FROM {first} LIMIT 1"
             is_constant = len(field.categories) == 1 and not table.select("1", differs)
-            readings.append(replace(_category(column, field), is_constant=is_constant))
+            readings.append(replace(category_reading(column, field), is_constant=is_constant))
         elif spellings := fits.get(column):
             chosen = _choose(table, cells[column], spellings, evidence)
             field = replace(field, kind=chosen.kind, unit=unit_of[column])
@@ -140,7 +156,7 @@ def recall(table: Table, fields: Sequence[Field]) -> list[Reading]:
             chosen = _choose(table, cells[column], fits[column], [*evidence, field.style])
             readings.append(_value(column, cells[column], field, chosen))
         else:
-            readings.append(_category(column, field))
+            readings.append(category_reading(column, field))
     return readings
 
 
@@ -168,6 +184,8 @@ def _candidates(table: Table, column: Column, unit: str) -> list[Spelling]:
 def _candidates_for(table: Table, column: Column, field: Field) -> list[Spelling]:
     if column.stored == "TIME":
         return [STORED["date"]] if field.kind == "date" else [Spelling("number", "", "NULL::DOUBLE")]
+    if field.in_steps:  # in a later export they may be as large as a spreadsheet's day numbers
+        return [STEPS]
     found = [COUNTED_TIME, *dates.dressed_times(table, column), *[STEPS] * (key(column.name) in STEP_NAMES)]
     found += SPELLINGS if column.stored == "TEXT" else [STORED["number"]]
     if not field.column:
@@ -267,15 +285,25 @@ def _lowered(text: str) -> str:
 def _categories(
     table: Table, columns: Sequence[Column], limit: int, demanded: bool = False
 ) -> dict[Column, list[str]]:
-    """The commonest values of each column. Unless `demanded`, they must cover enough rows."""
     if not columns:
         return {}
-    rows = table.rows
+    cells = table.stacked([column.text for column in columns])
+    counts = f"SELECT position, cell, count(*) AS n FROM {cells} WHERE cell IS NOT NULL GROUP BY ALL"
+    return {
+        columns[at]: names for at, names in commonest(table.db, counts, table.rows, limit, demanded).items()
+    }
+
+
+def commonest(
+    db: "DuckDBPyConnection", counts: str, rows: int, limit: int, demanded: bool
+) -> dict[int, list[str]]:
+    """The commonest values of each column. Unless `demanded`, they must cover enough rows.
+
+    The query `counts` gives for each column's `position` and each `cell` its number of rows, `n`.
+    """
     fewest = 1 if demanded else max(2, _RARE * rows)
-    common = table.db.execute(
-        f"""WITH counts AS MATERIALIZED (
-            SELECT position, cell, count(*) AS n FROM {table.stacked([column.text for column in columns])}
-            WHERE cell IS NOT NULL GROUP BY position, cell),
+    common = db.execute(
+        f"""WITH counts AS MATERIALIZED ({counts}),
         common AS (
             SELECT position, first(nfc_normalize(cell) ORDER BY n DESC, cell) AS name, sum(n) AS total
             FROM counts GROUP BY position, {_folded("cell")} HAVING total >= {fewest}
@@ -285,13 +313,13 @@ def _categories(
         GROUP BY position"""
     )
     return {
-        columns[position]: sorted(names, key=str.casefold)
+        position: sorted(names, key=str.casefold)
         for position, names, covered, cells in common.fetchall()
         if demanded or 5 * covered >= cells
     }
 
 
-def _category(column: Column, field: Field) -> Reading:
+def category_reading(column: Column, field: Field) -> Reading:
     fold, names = _folded if field.column else _lowered, f"${column.sql}"
     exact = f"list_position({names}, {column.text})"  # as most cells are, which spares them the folding
     folded = f"list_position([{fold('name')} FOR name IN {names}], {fold(column.text)})"

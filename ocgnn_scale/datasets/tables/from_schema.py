@@ -1,32 +1,39 @@
 """The tables that a schema names, as a graph."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ocgnn_scale import progress
-from ocgnn_scale.datasets.tables import sides
-from ocgnn_scale.datasets.tables.assembly import assemble
+from ocgnn_scale.datasets.tables import clocks, sides
 from ocgnn_scale.datasets.tables.encoding import Encoding, SavedEncodings
-from ocgnn_scale.datasets.tables.names import STEP_NAMES, key, names_a_time
+from ocgnn_scale.datasets.tables.recording import record
 from ocgnn_scale.datasets.tables.schema import Entry, Schema
 from ocgnn_scale.datasets.tables.survey import Columns, Tables, wanted_roles
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.datasets.tables.workspace import Workspace, workspace
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.build import RawGraph
+from ocgnn_scale.graph.records import Records
+from ocgnn_scale.graph.times import Moment
 from ocgnn_scale.system import limits
 
 _KEYS_FOR_FLAGS = {
-    r"--(id|label|weight|source|target|ignore)-column": r"the key \1",
+    r"--(id|label|weight|source|target|time|ignore)-column": r"the key \1",
     r"name a column with --feature-column to use it anyway, or with": "name it with",
     r" and --feature-column": "",
 }
 
 
-def read(path: Path, encoding: dict[str, Any] | None, text_encoding: str | None, directed: bool) -> RawGraph:
-    schema, saved = Schema(path), SavedEncodings.from_json(encoding) if encoding else None
+def read(
+    path: Path,
+    saved: SavedEncodings | None,
+    text_encoding: str | None,
+    directed: bool,
+    until: Moment | None = None,
+) -> Records:
+    schema = Schema(path)
     if saved and not saved.is_typed and len(schema.types) + len(schema.relations) > 2:
         raise InputError(
             f"{path}: has several types or relations, but the model is for one; train on the schema"
@@ -40,23 +47,30 @@ def read(path: Path, encoding: dict[str, Any] | None, text_encoding: str | None,
             known = saved.of_relation(relation) if saved else None
             tables.relations[relation] = _load(space, schema, entry, f"edges{number}", known)
         loaded = [*tables.types.values(), *tables.relations.values()]
-        try:
-            raw = assemble(tables, saved, sides.SHARED, directed)
-        except InputError as error:
-            raise InputError(f"{path}: {_in_schema_terms(str(error))}") from None
+        with blaming(path):
+            records = record(tables, saved, sides.SHARED, directed, until=until)
     for entry, columns in zip([*schema.types.values(), *schema.relations.values()], loaded, strict=True):
         if (
             columns
             and columns.time
             and not saved
+            and columns.settled is None
             and not any(columns.is_time(one.field) for one in columns.readings)
         ):
             raise schema.mistake(
                 f"{entry.place}.time",
                 f"names {shown(entry.columns['time'])}, which holds no times; correct it",
             )
-    raw.fields["notes"] = tuple(map(_in_schema_terms, raw.fields["notes"]))
-    return replace(raw, origin=str(path))
+    return replace(records, notes=tuple(map(_in_schema_terms, records.notes)))
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Let an error name the schema, and its keys in place of flags."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {_in_schema_terms(str(error))}") from None
 
 
 def _load(space: Workspace, schema: Schema, entry: Entry, sql: str, saved: Encoding | None) -> Columns:
@@ -78,17 +92,15 @@ def _load(space: Workspace, schema: Schema, entry: Entry, sql: str, saved: Encod
 
     # An edge's own id and label say nothing of its nodes.
     own = {f"edge {role}": named.pop(role).name for role in ("id", "label") if is_edges and role in named}
-    time = named.pop("time", None)
-    if time and not (key(time.name) in STEP_NAMES or names_a_time(time.name) or table.find(["time"])):
-        # Bare numbers count as times only under such a name.
-        renamed = [replace(column, name="time") if column == time else column for column in table.columns]
-        table, time = replace(table, columns=renamed), replace(time, name="time")
+    time = None
+    if "time" in named:
+        table, time = clocks.with_time(table, named.pop("time"))
     given = {role: column.name for role, column in named.items() if role != "ignore"}
     return Columns(
         table,
         wanted_roles(given | own, saved, [*entry.ignored, *own.values()]),
         saved,
-        time=time.name if time else None,
+        time=time,
     )
 
 

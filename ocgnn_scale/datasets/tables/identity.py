@@ -61,10 +61,13 @@ def link(db: "DuckDBPyConnection", ends: Sequence[End]) -> list[End]:
     return respelled
 
 
-def identify(ends: Sequence[End], listed: tuple[Table, Column] | None, remembered: str | None) -> Identity:
+def identify(
+    ends: Sequence[End], listed: tuple[Table, Column] | None, remembered: str | None, compare: bool = True
+) -> Identity:
     """Make the table `ids` from `links` and the `listed` nodes. `remembered` is about the two sides.
 
     Unless it is `sides.SHARED`, `ends` are the source and the target of one table. A type may have no ends.
+    With `compare`, the listed nodes must be those that the edges are about.
     """
     nodes = listed[0] if listed else None
     edges = ends[0].table if ends else nodes
@@ -94,7 +97,7 @@ def identify(ends: Sequence[End], listed: tuple[Table, Column] | None, remembere
     if [end.column for end in found.ends] != columns:
         _gather(edges.db, found.ends)
         _number(edges, nodes, found.node_id)
-    compared = _compare(edges, nodes, found.node_id) if ends and nodes and found.node_id else []
+    compared = _compare(edges, nodes, found.node_id) if compare and ends and nodes and found.node_id else []
     return replace(found, notes=[*notes, *ids.check_near_twins(edges, nodes), *compared])
 
 

@@ -84,13 +84,28 @@ def read_labels(
 ) -> tuple[NDArray[np.int32], tuple[str, ...] | None]:
     """[count] labels, −1 where there is none, and the classes' names if they are not numbers or verdicts."""
     rows = table.select(f"DISTINCT {column.text}", f"WHERE {column.sql} IS NOT NULL LIMIT {MAX_CLASSES + 1}")
-    cells = sorted(cell for (cell,) in rows)
+    cells = [cell for (cell,) in rows]
+    meanings, names = interpret(cells, table.label, column.name)
+    table.db.execute(
+        "CREATE OR REPLACE TABLE meanings AS "
+        "SELECT unnest($1::VARCHAR[]) AS cell, unnest($2::INTEGER[]) AS label",
+        [cells, meanings],
+    )
+    y = np.full(count, -1, np.int32)
+    for nodes, labels in stream(table, ["node", "label"], f"{join} JOIN meanings ON {column.text} = cell"):
+        y[nodes] = labels
+    return y, names
+
+
+def interpret(given: list[str], origin: str, column: str) -> tuple[list[int | None], tuple[str, ...] | None]:
+    """The label that each of a column's different cells stands for, and the classes' names."""
+    cells = sorted(given[: MAX_CLASSES + 1])
     meanings = [verdicts.meaning(cell) for cell in cells]
     fractions = [cell for cell in cells if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell)]
     if len(cells) > MAX_CLASSES or fractions:
         found = f"holds {shown(fractions[0])}" if fractions else f"has over {MAX_CLASSES:,} different values"
         raise InputError(
-            f"{table.label}: the label column {shown(column.name)} {found}; give 0 and 1 or classes, "
+            f"{origin}: the label column {shown(column)} {found}; give 0 and 1 or classes, "
             "or leave it out with --ignore-column"
         )
 
@@ -102,13 +117,5 @@ def read_labels(
         numbers = {name: number for number, name in enumerate(sorted(classes))}
         names = tuple(classes[name] for name in numbers)
         meanings = [numbers.get(cell.casefold(), -1) for cell in cells]
-
-    table.db.execute(
-        "CREATE OR REPLACE TABLE meanings AS "
-        "SELECT unnest($1::VARCHAR[]) AS cell, unnest($2::INTEGER[]) AS label",
-        [cells, meanings],
-    )
-    y = np.full(count, -1, np.int32)
-    for nodes, labels in stream(table, ["node", "label"], f"{join} JOIN meanings ON {column.text} = cell"):
-        y[nodes] = labels
-    return y, names
+    meaning_of = dict(zip(cells, meanings, strict=True))
+    return [meaning_of[cell] for cell in given], names

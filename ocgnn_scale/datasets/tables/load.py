@@ -5,18 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from ocgnn_scale import progress
-from ocgnn_scale.datasets.tables import by_column, format1, identity, sides
-from ocgnn_scale.datasets.tables.assembly import assemble
+from ocgnn_scale.datasets.tables import by_column, clocks, format1, identity, sides
+from ocgnn_scale.datasets.tables.assembly import View, graph_of, saved_encodings
 from ocgnn_scale.datasets.tables.encoding import FORMAT, SavedEncodings
 from ocgnn_scale.datasets.tables.labels import with_labels
 from ocgnn_scale.datasets.tables.names import key
+from ocgnn_scale.datasets.tables.recording import record
 from ocgnn_scale.datasets.tables.roles import EDGE_LABEL, Roles
-from ocgnn_scale.datasets.tables.survey import PLAIN, Columns, Tables, wanted_roles
+from ocgnn_scale.datasets.tables.survey import PLAIN, TIME_COLUMN, Columns, Tables, wanted_roles
 from ocgnn_scale.datasets.tables.table import Table
+from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.datasets.tables.workspace import Workspace, workspace
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.graph.build import RawGraph
-from ocgnn_scale.graph.graph import Graph, build_graph
+from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.records import Records
+from ocgnn_scale.graph.times import Duration, Moment
 from ocgnn_scale.system import limits
 
 
@@ -30,9 +33,12 @@ def load_tables(
     id_column: str | None = None,
     weight_column: str | None = None,
     label_column: str | None = None,
+    time_column: str | None = None,
     relation_column: str | None = None,
     type_column: str | None = None,
     entity: str | None = None,
+    until: Moment | None = None,
+    window: Duration | None = None,
     ignore_columns: Collection[str] = (),
     feature_columns: Collection[str] = (),
     directed: bool = False,
@@ -50,11 +56,13 @@ def load_tables(
 
     `relation_column` splits the edges into relations, and `type_column` the nodes into types, of which
     `entity` is the one to rank. For a table of each, write a schema: see docs/relations.md.
+
+    Nothing at or after `until` is read, and only the edges of the last `window`: see docs/time.md.
     """
     given = {"source": source_column, "target": target_column, "weight": weight_column, "id": id_column}
-    given[EDGE_LABEL if entity == PLAIN[1] else "label"] = label_column if labels is None else None
+    given |= {"label": label_column if labels is None else None, "time": time_column}
     given |= {"relation": relation_column, "type": type_column}
-    raw = read_tables(
+    records = read_tables(
         edges,
         features,
         given=given,
@@ -64,9 +72,12 @@ def load_tables(
         directed=directed,
         bipartite=bipartite,
         text_encoding=text_encoding,
-        encoding=encoding,
+        saved=saved_encodings(encoding),
+        version=1 if encoding == format1.FIT_AFRESH else FORMAT,
+        until=until,
+        entity=entity,
     )
-    graph = build_graph(raw, directed=directed or raw.fields["encoding"]["directed"]).with_entity(entity)
+    graph = graph_of(records, encoding, View(until, window, entity, is_fresh=True))
     return graph if labels is None else with_labels(graph, labels, label_column, text_encoding)
 
 
@@ -81,15 +92,16 @@ def read_tables(
     directed: bool = False,
     bipartite: bool | None = None,
     text_encoding: str | None = None,
-    encoding: dict[str, Any] | None = None,
+    saved: SavedEncodings | None = None,
+    version: int = FORMAT,
+    until: Moment | None = None,
+    entity: str | None = None,
     needs_features: bool = True,
-) -> RawGraph:
-    """The graph of `load_tables`, before its edges are sorted. `given` names the columns of some roles.
+) -> Records:
+    """The rows that `load_tables` builds its graph from. `given` names the columns of some roles.
 
     `label_elsewhere` is the label's name in a file of labels: a copy of it here must not become a feature.
     """
-    version = 1 if encoding == format1.FIT_AFRESH else FORMAT
-    saved = SavedEncodings.from_json(encoding) if encoding and version == FORMAT else None
     if both := [name for name in demanded if key(name) in map(key, ignored)]:
         raise InputError(
             f"the column {both[0]!r} is named both as a feature and as one to ignore; choose one"
@@ -106,19 +118,52 @@ def read_tables(
     two_sides = None if bipartite is None else sides.SEPARATE if bipartite else sides.SHARED
 
     with workspace(text_encoding) as space, progress.bar("Reading tables", None):
-        links, nodes, notes = _load_both(space, edges, features, roles, saved)
+        links = space.load(edges, "edges", limits.MAX_EDGE_COLUMNS, roles.header_names)
+        nodes, notes = _load_nodes(space, features, links, roles)
+        roles = _with_edge_label(roles, links, nodes, entity or (whole.ranked if whole else None))
+        if nodes is None and not (saved and saved.is_growing and "type" not in named):
+            _refuse_missing_nodes(roles, saved)
         roles.check_named(ignored, "to ignore", [links, nodes] if nodes else [links])
         roles.check_named(demanded, "to make a feature of", [links, nodes] if nodes else [links])
-        pairs, listed = Columns(links, roles, whole), Columns(nodes, roles, whole) if nodes else None
+        pairs, listed = (
+            _with_time(Columns(links, roles, whole)),
+            Columns(nodes, roles, whole) if nodes else None,
+        )
         tables = Tables({PLAIN[0]: listed}, {PLAIN: pairs})
         if named and (saved is None or saved.is_typed):  # a model reads tables as it read its own
+            if until is not None:
+                clocks.cut_whole(pairs, until)
             _refuse_two_sides(pairs, named, two_sides)
             notes += [*links.notes, *(nodes.notes if nodes else ())]
             tables, two_sides = by_column.split(pairs, listed, saved), sides.SHARED
         elif whole and not two_sides:
             two_sides = whole.roles.get("sides", None if links.bipartite else sides.SHARED)
-        raw = assemble(tables, saved, two_sides, directed, version=version, needs_features=needs_features)
-    return replace(raw, fields=raw.fields | {"notes": (*notes, *raw.fields["notes"])})
+        needs_features = needs_features and entity != PLAIN[1]
+        records = record(
+            tables, saved, two_sides, directed, until=until, version=version, needs_features=needs_features
+        )
+    return replace(records, notes=(*notes, *records.notes))
+
+
+def _with_edge_label(roles: Roles, links: Table, nodes: Table | None, entity: str | None) -> Roles:
+    """Where a relation may be ranked, --label-column may name a column of the edges."""
+    name = roles.given["label"]
+    if not (name and entity and links.find([key(name)])):
+        return roles
+    if entity != PLAIN[1] and nodes and nodes.find([key(name)]):
+        return roles
+    return replace(roles, given=roles.given | {"label": None, EDGE_LABEL: name})
+
+
+def _with_time(pairs: Columns) -> Columns:
+    given, remembered = pairs.wanted.given.get("time"), pairs.wanted.remembered
+    if name := given or remembered.get(TIME_COLUMN):
+        column = pairs.table.require_flagged(name, "name the column of times with --time-column")
+        pairs.table, pairs.time = clocks.with_time(pairs.table, column)
+        pairs.renamed = column.name if pairs.time != column.name else None
+        if not (pairs.saved or ((clock := clocks.find_clock(pairs)) and clock.field.name == pairs.time)):
+            raise InputError(f"{pairs.table.label}: {shown(name)} holds no times; correct --time-column")
+    return pairs
 
 
 def _refuse_two_sides(pairs: Columns, named: Sequence[str], two_sides: str | None) -> None:
@@ -138,22 +183,24 @@ def _as_list(names: Collection[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _load_both(
-    space: Workspace, edges: object, features: object, roles: Roles, saved: SavedEncodings | None
-) -> tuple[Table, Table | None, list[str]]:
-    """The two tables, and notes. A file such as GraphML brings its own table of nodes."""
-    links = space.load(edges, "edges", limits.MAX_EDGE_COLUMNS, roles.header_names)
+def _load_nodes(
+    space: Workspace, features: object, links: Table, roles: Roles
+) -> tuple[Table | None, list[str]]:
+    """The table of nodes, and notes. A file such as GraphML brings its own."""
     notes = []
     if features is not None:
         nodes = space.load(features, "nodes", limits.MAX_NODE_COLUMNS, roles.header_names)
         if any(len(frame) > 1 for frame in space.exported_nodes):
             notes.append(f"{links.label}: its nodes' attributes are not used, since {nodes.label} is given")
-        return links, nodes, notes
+        return nodes, notes
     if space.exported_nodes:
         nodes = space.load(space.exported_nodes, "nodes", limits.MAX_NODE_COLUMNS)
-        return links, replace(nodes, label=f"{links.label} (nodes)", parts=()), notes
+        return replace(nodes, label=f"{links.label} (nodes)", parts=()), notes
+    return None, notes
+
+
+def _refuse_missing_nodes(roles: Roles, saved: SavedEncodings | None) -> None:
     named = roles.given["id"] or roles.given["label"] or roles.given.get("type")
     if named or (saved and (saved.whole.node_fields or "type" in roles.remembered)):
         needs = "--id-column, --type-column and --label-column need" if named else "the model needs"
         raise InputError(f"{needs} a table of nodes; give it with --features")
-    return links, None, notes

@@ -49,6 +49,16 @@ EDGE_ID_NAMES = [
 ]
 """Keys of the column that holds each edge's own id."""
 
+CREATION_NAMES = {
+    *("time", "timestep", "opendate", "signupdate", "creationdate", "registrationdate"),
+    *(
+        form.format(verb)
+        for verb in ("opened", "created", "joined", "registered")
+        for form in ("{}", "{}at", "{}on", "{}date", "date{}")
+    ),
+}
+"""Keys of the column of dates that says since when a node exists."""
+
 WEIGHT_NAMES = ["weight", "edgeweight"]
 
 STEP_NAMES = {"step", "timestep", "time", "timestamp", "day", "week", "period", "blocknumber", "blockheight"}
@@ -142,6 +152,11 @@ def names_a_quantity(name: str) -> bool:
 def names_a_time(name: str) -> bool:
     """Whether the numbers under this name may be dates."""
     return not _TIME_WORDS.isdisjoint(words(name))
+
+
+def names_the_time(name: str) -> bool:
+    """Whether this, among a table's dates, is when the row happened, as "time" is and "birth_date" is not."""
+    return key(name) in ("time", "timestamp", "datetime", "ts")
 
 
 def names_a_date(name: str) -> bool:

@@ -111,6 +111,9 @@ class Roles:
         barred = {column: why for column in columns if (why := self._why_barred(table, column))}
         return [column for column in columns if column not in barred], barred
 
+    def may_be_feature(self, table: Table, column: Column) -> bool:
+        return self._why_barred(table, column) is None
+
     def notes(self, table: Table, taken: dict[str, Column | None]) -> list[str]:
         """Where this export lacks a column that had a role in training."""
         return [

@@ -58,7 +58,7 @@ def listed(columns: Iterable[Column]) -> str:
     return ", ".join(items)
 
 
-def irregular_cells(table: Table, measures: Sequence[Measure]) -> list[str]:
+def irregular_cells(label: str, measures: Sequence[Measure]) -> list[str]:
     """How many cells of each column were empty, or held a category that has no feature of its own."""
     counts = {
         "missing values": [(m, np.count_nonzero(m.values == GAP)) for m in measures],
@@ -67,7 +67,7 @@ def irregular_cells(table: Table, measures: Sequence[Measure]) -> list[str]:
         ],
     }
     found = {what: [f"{n:,} in {shown(m.name)}" for m, n in pairs if n] for what, pairs in counts.items()}
-    return [f"{table.label}: {what}: {_first_few(items)}" for what, items in found.items() if items]
+    return [f"{label}: {what}: {_first_few(items)}" for what, items in found.items() if items]
 
 
 def _kind(reading: Reading) -> str:

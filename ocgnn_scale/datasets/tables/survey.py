@@ -1,4 +1,4 @@
-"""What every column of the tables is for. `assembly` builds the graph from the answer."""
+"""What every column of the tables is for. `recording` reads them accordingly."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ocgnn_scale.datasets.tables import fields, identity, roles, summary, verdicts
 from ocgnn_scale.datasets.tables.encoding import Encoding
 from ocgnn_scale.datasets.tables.fields import Field, Reading
-from ocgnn_scale.datasets.tables.names import key, words
+from ocgnn_scale.datasets.tables.names import key, names_the_time, words
 from ocgnn_scale.datasets.tables.roles import Roles
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.errors import InputError
@@ -16,6 +16,12 @@ from ocgnn_scale.system import limits
 
 PLAIN = (Graph.node_type, "edges", Graph.node_type)
 """The one relation of a plain table."""
+
+NODE_TIME = "node time"
+"""The role of the column that says since when a node exists. "time" is that of the edges."""
+
+TIME_COLUMN = "time column"
+"""The name that --time-column gave, where the table's column is called "time" in its place."""
 
 
 @dataclass
@@ -28,6 +34,10 @@ class Columns:
     """How a model reads this table."""
     time: str | None = None
     """The name of the column that the user calls the time."""
+    renamed: str | None = None
+    """What the file calls that column, if it was given a usual name."""
+    settled: Reading | None = None
+    """How the times were read to cut the table."""
     taken: dict[str, Column | None] = field(default_factory=dict)
     """Those that have a role, such as "source" or "label"."""
     readings: list[Reading] = field(default_factory=list)
@@ -44,7 +54,12 @@ class Columns:
     def roles(self) -> dict[str, str]:
         """What a model remembers: the name of the column in each role."""
         named = {role: column.name for role, column in self.taken.items() if column}
-        return named | ({"time": self.time} if self.time else {})
+        dates = [one.field.name for one in self.readings if one.field.kind == "date"]
+        time = self.time
+        if "source" in named and self.clock and self.clock.field.name != dates[0]:
+            time = self.clock.field.name
+        times = {NODE_TIME if "id" in named else "time": time, TIME_COLUMN: self.renamed}
+        return named | {role: name for role, name in times.items() if name}
 
     @property
     def ignored(self) -> list[str]:
@@ -53,9 +68,11 @@ class Columns:
     @property
     def clock(self) -> Reading | None:
         """Of edges: the column that is called the time, or else the first column of dates."""
-        dates = [one for one in self.readings if one.field.kind == "date"]
         name = self.time or self.wanted.remembered.get("time")
-        return next((one for one in dates if one.field.name == name), dates[0] if dates else None)
+        dates = [one for one in self.readings if one.field.kind == "date"]
+        named = [one for one in dates if one.field.name == name]
+        usual = [one for one in dates if names_the_time(one.field.name) and not self.saved]
+        return next(iter([*named, *usual, *dates]), None)
 
     def end(self, side: int) -> identity.End:
         column = self.taken[identity.SIDES[side]]
@@ -73,6 +90,11 @@ class Tables:
     relations: dict[RelationKey, Columns]
     roles: dict[str, str] = field(default_factory=dict)
     """Those of the two tables from which all of these were split."""
+
+    def drop_unlinked(self) -> None:
+        """Leave out the types that have neither a table nor a relation."""
+        linked = {name for relation in self.relations for name in relation[::2]}
+        self.types = {name: listed for name, listed in self.types.items() if listed or name in linked}
 
 
 def wanted_roles(
@@ -95,13 +117,15 @@ def find_ends(edges: Columns) -> None:
     edges.taken = {"source": source, "target": target, "weight": edges.wanted.weight(edges.table)}
 
 
-def find_nodes(ends: Sequence[identity.End], listed: Columns | None, sides: str | None) -> identity.Identity:
+def find_nodes(
+    ends: Sequence[identity.End], listed: Columns | None, sides: str | None, compare: bool
+) -> identity.Identity:
     """Number the nodes of one type, and find the roles in its table."""
     respelled = identity.link(listed.table.db if listed else ends[0].table.db, ends)
     if listed is None:
         return identity.identify(respelled, None, sides)
     node_id = listed.wanted.node_id(listed.table, [end.column.name for end in ends])
-    found = identity.identify(respelled, (listed.table, node_id), sides)
+    found = identity.identify(respelled, (listed.table, node_id), sides, compare)
     listed.taken = {"id": node_id, "label": listed.wanted.label(listed.table, node_id)}
     return found
 
@@ -156,11 +180,17 @@ def require_features(edges: Columns, nodes: Columns | None) -> None:
 def _read_others(columns: Columns, saved: Sequence[Field] | None, max_categories: int) -> None:
     table, wanted = columns.table, columns.wanted
     if saved is not None:
-        columns.readings = fields.recall(table, saved)
+        settled = [one for one in saved if columns.settled and one == columns.settled.field]
+        columns.readings = fields.recall(table, [one for one in saved if one not in settled])
+        if columns.settled and settled:
+            columns.readings.insert(saved.index(settled[0]), columns.settled)
         columns.barred = dict.fromkeys(columns.unreadable, roles.NOT_IN_MODEL)
         return
     free, columns.barred = wanted.others(table, set(columns.taken.values()))
-    for reading in fields.discover(table, free, max_categories, wanted.features):
+    known = [columns.settled] if columns.settled else []
+    free = [column for column in free if column not in [reading.column for reading in known]]
+    found = [*known, *fields.discover(table, free, max_categories, wanted.features)]
+    for reading in sorted(found, key=lambda reading: table.columns.index(reading.column)) if known else found:
         values = () if key(reading.column.name) in wanted.features else reading.field.categories
         if verdicts.are_splits(values):
             columns.barred[reading.column] = roles.SPLIT

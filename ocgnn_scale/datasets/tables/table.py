@@ -7,7 +7,7 @@ are called c0, c1, …, and values are passed as parameters.
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -103,6 +103,15 @@ class Table:
             return f"(SELECT 0 AS position, {expressions[0]} AS cell FROM {self.sql})"
         cells = f"unnest([{', '.join(expressions)}]) AS cell"
         return f"(SELECT unnest(range({len(expressions)})) AS position, {cells} FROM {self.sql})"
+
+    def subset(self, sql: str, condition: str, parameters: Sequence[object]) -> "Table":
+        """Some rows as the table `sql`. Messages still give each row's number in the file."""
+        kept = ", ".join(column.sql for column in self.columns)
+        query = (
+            f"CREATE TABLE {sql} AS SELECT {kept}, {self.row_sql} AS first_row FROM {self.sql} {condition}"
+        )
+        self.db.execute(query, list(parameters))
+        return replace(self, sql=sql, row_sql="first_row")
 
     def find(self, keys: Iterable[str]) -> Column | None:
         """The column of the first of `keys` that is there."""

@@ -83,7 +83,10 @@ def named_like_a_verdict(table: Table, column: Column) -> bool:
 
 def are_verdicts(table: Table, column: Column, categories: Sequence[str]) -> bool:
     """Whether a column's values accuse some rows, as "closed: fraud" does. Those rows may be very few."""
-    values = _values(table, column) if len(categories) == 1 else categories
+    return accuse_some(_values(table, column) if len(categories) == 1 else categories)
+
+
+def accuse_some(values: Sequence[str]) -> bool:
     return len(values) <= _FEW and any(_ACCUSATION.fullmatch(word) for cell in values for word in words(cell))
 
 
