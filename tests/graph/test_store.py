@@ -16,6 +16,7 @@ from ocgnn_scale.graph.store import _map_array
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "store-v1"
 LEFT_OUT = ("store", "_checked", "full_relation_columns")  # the last is for typed graphs: test_relations.py
+LEFT_OUT += ("node_times", "records", "until", "window")  # these are in tests/time
 FIELDS = [field.name for field in fields(Graph) if field.name not in LEFT_OUT]
 
 
