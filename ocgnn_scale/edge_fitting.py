@@ -58,7 +58,7 @@ class EdgeTraining(Training):
                 columns |= model.calibrator.cut().columns(columns["score"])
             some = fair_sample(self.edges.num_nodes)
             model.reference.remember(model.describe(self.edges, some), columns["score"][some])
-            model.notes = model.summary(columns["score"])
+            model.notes = model.summary(columns["score"][some[~_among(some, protocol.roles.anomalies)]])
         with clock.phase("validate"):
             if protocol.out_of_fold and len(protocol.test):
                 tested = self._from_the_past(protocol.test)

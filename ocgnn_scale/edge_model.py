@@ -20,18 +20,16 @@ from ocgnn_scale.decision.edge_usual import EdgeUsual
 from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.decision.partners import Names
-from ocgnn_scale.detectors.discriminant import LinearDiscriminant
 from ocgnn_scale.detectors.edge_history import Burst, LargeAmount, Strangers
-from ocgnn_scale.detectors.edge_learners import EdgeForest, LoneHypersphere
+from ocgnn_scale.detectors.edge_rows import EdgeDiscriminant, EdgeForest, EdgeMahalanobis, LoneHypersphere
 from ocgnn_scale.detectors.hypersphere import Hypersphere
-from ocgnn_scale.detectors.mahalanobis import Mahalanobis
 from ocgnn_scale.engine import Executor, Nodes
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.edges.history import History, as_graph
 from ocgnn_scale.features.edges.layout import Layout
-from ocgnn_scale.features.edges.scaling import Logarithms
+from ocgnn_scale.features.edges.scaling import Clipped, Logarithms
 from ocgnn_scale.features.projection import PrincipalComponents, Residual
-from ocgnn_scale.features.scaling import Concatenate, RobustScale
+from ocgnn_scale.features.scaling import RobustScale
 from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph, for_entity, of_edges
@@ -56,15 +54,15 @@ def edges(spec: Specification) -> Model:
         RobustScale("scaled", Logarithms.name, "standardize", signature.labels),
         projection,
         Residual(projection),
-        Concatenate("x", "reduced", compress=True, dtype=spec.dtype),
+        Clipped(spec.dtype),
     ]
     width = projection.width
     detectors = [
         (Hypersphere if signature.supervised else LoneHypersphere)(
             spec.encoder(width), settings, spec.loss, cross_fit=signature.supervised
         ),
-        *([LinearDiscriminant(), EdgeForest(width)] if signature.supervised else []),
-        Mahalanobis(),
+        *([EdgeDiscriminant(), EdgeForest(width)] if signature.supervised else []),
+        EdgeMahalanobis(),
         Burst(layout, roles),
         Strangers(roles),
         *([LargeAmount(roles)] if layout.amount else []),
@@ -213,7 +211,7 @@ class EdgeModel(Model):
         return self.network.embeddings(self._at(run, nodes)).cpu()
 
     def summary(self, scores: NDArray[np.float32]) -> list[str]:
-        """What the user should know about the fit, whose edges have these scores."""
+        """What the user should know about the fit, given the scores of some edges that are no known cases."""
         layout = self.layout
         window = format_duration(layout.window, layout.in_steps, rounded=True)
         notes = [*self.head.describe(), *self.calibrator.describe(scores)]

@@ -23,6 +23,15 @@ class _OnColumns(Detector):
 
     reads, keep = ("raw", "scaled"), False
 
+    sums: Tensor
+
+    def _select(self, width: int, groups: Sequence[Sequence[int]]) -> None:
+        """Let `raw @ self.sums` give the total of each group of columns. That is quicker than indexing."""
+        sums = torch.zeros(width, len(groups))
+        for place, columns in enumerate(groups):
+            sums[list(columns), place] = 1
+        self.register_buffer("sums", sums, persistent=False)
+
     def _blame(self, chunk: Chunk, columns: Sequence[int]) -> Drivers:
         """Equal shares for these columns."""
         scaled = chunk["scaled"][:, list(columns)]
@@ -38,6 +47,7 @@ class Burst(_OnColumns):
 
     name, prior = "burst", 2.0
     reason = "It is part of a burst"
+    shares: Tensor  # of the window, for each case
 
     def __init__(self, layout: Layout, roles: Sequence[str]) -> None:
         super().__init__()
@@ -48,9 +58,10 @@ class Burst(_OnColumns):
         self.ever = [roles.index(f"{kind} 0") for kind, _ in self.cases]
         shares = [period / layout.window for _, period in self.cases]
         self.register_buffer("shares", torch.tensor(shares), persistent=False)
+        self._select(len(roles), [[column] for column in (*self.now, *self.ever)])
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return self._statistics(chunk["raw"]).amax(1).log1p()
+        return self._statistics(chunk["raw"]).amax(0).log1p()
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         return self._blame(chunk, [self.now[int(self._statistics(chunk["raw"]).argmax())]])
@@ -66,7 +77,8 @@ class Burst(_OnColumns):
         return f"{self.reason} ({what} in the last {lately}, of {ever:,} in the last {window})"
 
     def _statistics(self, raw: Tensor) -> Tensor:
-        return raw[:, self.now].square_().div_(raw[:, self.ever].mul_(self.shares).add_(1))
+        now, ever = (self.sums.T @ raw.T).chunk(2)
+        return now.square_().div_(ever.mul_(self.shares[:, None]).add_(1))
 
 
 class Strangers(_OnColumns):
@@ -79,16 +91,13 @@ class Strangers(_OnColumns):
         super().__init__()
         kinds = [[f"{side}s_of_{end} 0" for side in ENDS] for end in ENDS]
         self.ends = [[roles.index(role) for role in end if role in roles] for end in kinds]
+        self._select(len(roles), self.ends)
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return -torch.minimum(*self._partners(chunk)).log1p()
+        return -(chunk["raw"] @ self.sums).amin(1).log1p()
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
-        of_source, of_target = self._partners(chunk)
-        return self._blame(chunk, self.ends[int(of_target < of_source)])
-
-    def _partners(self, chunk: Chunk) -> list[Tensor]:
-        return [chunk["raw"][:, columns].sum(1) for columns in self.ends]
+        return self._blame(chunk, self.ends[int((chunk["raw"] @ self.sums).argmin())])
 
 
 class LargeAmount(_OnColumns):

@@ -7,11 +7,14 @@ from torch import Tensor
 
 from ocgnn_scale.engine import Chunk, Operator
 
+_LIMIT = 10.0  # standard deviations
+
 
 class Logarithms(Operator):
     """± log(1 + |value| / unit). Counts, ages and amounts all range over many orders of magnitude."""
 
     name, reads, keep = "logarithms", ("raw",), False
+    inverse_units: Tensor
 
     def __init__(self, units: Sequence[float]) -> None:
         super().__init__()
@@ -19,4 +22,17 @@ class Logarithms(Operator):
 
     def forward(self, chunk: Chunk) -> Tensor:
         values = chunk["raw"]
-        return values.abs().mul_(self.inverse_units).add_(1).clamp_(max=1e38).log_().copysign_(values)
+        return values.abs().mul_(self.inverse_units).add_(1).log_().clamp_(max=88).copysign_(values)
+
+
+class Clipped(Operator):
+    """The column "x" that the learned detectors take. After the logarithm, no tail needs more than this."""
+
+    name, reads = "x", ("reduced",)
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        return chunk["reduced"].clamp(-_LIMIT, _LIMIT)
