@@ -54,7 +54,7 @@ class WeightedSum(Head):
         prior = torch.tensor([detector.prior_weight(split) for detector in detectors])
         promise = torch.tensor([detector.promise for detector in detectors])
         weights = weigh(prior, promise, evidence(values[self._judges(run)], split))
-        weights = torch.maximum(weights, torch.tensor([detector.least_weight for detector in detectors]))
+        weights = torch.maximum(weights, torch.tensor([one.least_weight(split) for one in detectors]))
         idle = (weights < _NEGLIGIBLE) | (values.amin(1) == values.amax(1))
         weights[idle & torch.tensor([detector.costly for detector in detectors])] = 0
         weights /= weights.sum()

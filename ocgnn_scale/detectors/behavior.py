@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from ocgnn_scale.detectors.detector import Detector, Drivers
-from ocgnn_scale.engine import Chunk, Executor
+from ocgnn_scale.engine import Chunk, Executor, Split
 from ocgnn_scale.features.ranks import ROUNDING
 
 _ORDINARY = 3.0  # a value that more than e⁻³ of the nodes reach, or about 5%, adds nothing
+_BESIDE_CASES = 0.15
 _KNOTS = 8
 _FEWEST = 4  # nodes at or beyond the last knot
 
@@ -23,7 +24,7 @@ class UnusualBehavior(Detector):
     """
 
     name, reads, prior = "behavior", ("scaled",), 12.0
-    least_weight = 0.15  # confirmed cases show neither what the latest period is worth, nor new kinds of case
+    promise = 1.25 - prior  # evidence counts for no more than that of the other fixed detectors
     reason = "Its activity, or a partner's, stands out from the usual"
     knots: Tensor  # [columns, 8] rising values, between which −log of the share is interpolated
     levels: Tensor  # [columns, 8] that, at each knot
@@ -31,6 +32,10 @@ class UnusualBehavior(Detector):
     def __init__(self, columns: Sequence[int]) -> None:
         super().__init__()
         self.columns = list(columns)
+
+    def least_weight(self, split: Split) -> float:
+        """Confirmed cases show neither what the latest period is worth, nor the other kinds of case."""
+        return _BESIDE_CASES * bool(len(split.anomalies))
 
     def fit(self, run: Executor) -> None:
         ordered = run.rows("scaled", run.sample())[:, self.columns].T.contiguous().sort().values

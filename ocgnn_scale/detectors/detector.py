@@ -31,8 +31,6 @@ class Detector(Operator):
     """Its weight in the score until the data shows which detectors work."""
     promise = 0.0
     """How much more than that it gains from evidence; see `weighting.weigh`."""
-    least_weight = 0.0
-    """The share of the score that it keeps, however much evidence the others have."""
     judged_by: str | None = None
     """Another detector whose evidence it shares, if it cannot be judged on nodes that it did not see."""
     knee = 3.0
@@ -48,6 +46,10 @@ class Detector(Operator):
 
     def prior_weight(self, split: Split) -> float:
         return self.prior
+
+    def least_weight(self, split: Split) -> float:
+        """What it keeps of a total weight of 1, however much evidence the others have."""
+        return 0.0
 
     def on_scale(self, values: Tensor) -> Tensor:
         """The column's values as the head takes them."""

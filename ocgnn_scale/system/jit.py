@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -42,8 +43,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     """A damaged file or a full disk only means compiling again."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # Numba's own method would first import all that it can compile
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:  # unpickling a file that a crash left torn can raise anything
             with suppress(OSError):
                 self.flush()
