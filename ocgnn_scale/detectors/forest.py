@@ -18,7 +18,6 @@ from ocgnn_scale.features.ranks import ROUNDING, quantile_cuts, ranks_among, tai
 
 Array = NDArray[Any]
 
-_TREES = 96  # a multiple of the folds
 _DEPTH = 8
 _ROWS = 1_000  # of each side in a tree, at most
 _NEGATIVES = 8  # in a tree, for each distinct positive
@@ -39,6 +38,7 @@ class Forest(LearnedDetector):
     """
 
     name, keep, prior, case_prior, costly = "forest", False, 0.1, 2.0, True
+    num_trees = 96  # a multiple of the folds
     columns: Tensor  # int32 [trees, 2^depth − 1], laid out as `kernels.average_trees` says
     thresholds: Tensor
     values: Tensor  # [trees, 2^(depth + 1) − 1] the share of positives at each node; the leaves come last
@@ -78,7 +78,7 @@ class Forest(LearnedDetector):
             return _as_arrays(_grow(ranks, low, high, leaf, rng), cuts.numpy())
 
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            trees = list(threads.map(grow, range(_TREES)))
+            trees = list(threads.map(grow, range(self.num_trees)))
         self.columns, self.thresholds, self.values = (
             torch.from_numpy(np.stack(part)) for part in zip(*trees, strict=True)
         )
