@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.decision.coincidences import tick
-from ocgnn_scale.decision.links import POPULAR, Floats, Indices, among, at_least
+from ocgnn_scale.decision.coincidences import partner_counts, tick
+from ocgnn_scale.decision.links import POPULAR, Floats, Indices, among, at_least, edges_to_shared
 from ocgnn_scale.decision.wording import Calendar, counted, edge_name, figure, noun
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.events import Events
@@ -26,6 +26,8 @@ _MINOR = 0.65  # of the strongest story
 _LARGE = 9.0  # times the usual amount, from which an amount is worth telling
 _RARE = 0.003  # and likewise the chance of so many edges at some time
 _PASSED = (0.8, 1.1)  # what goes out, over what came in just before
+_HOUSEHOLD = 3  # nodes that may share a partner without remark
+_FEW = 0.1  # of the nodes may have a partner that is shared as widely
 _SAMPLED = 10_000  # edges that show the usual amount
 
 
@@ -90,6 +92,7 @@ class Activity:
         self.graph, self.calendar = graph, Calendar.of(*graph.events)
         self.sides: dict[int, list[Side]] = {int(node): [] for node in nodes}
         self._told: dict[int, list[Story]] = {}
+        self._sharing: dict[int, tuple[Indices, Floats]] = {}
         wanted = np.zeros(graph.num_nodes, bool)
         wanted[list(self.sides)] = True
         for relation, events in enumerate(graph.events):
@@ -104,7 +107,11 @@ class Activity:
         """The strongest first."""
         if node not in self._told:
             sides = self.sides[node]
-            found = [story for side in sides for story in chain(self._busiest(side), self._latest(side))]
+            found = [
+                story
+                for side in sides
+                for story in chain(self._busiest(side), self._latest(side), self._shared(side))
+            ]
             for out, into in pairwise(sides):
                 if out.relation == into.relation:
                     found += self._passed_on(into, out)
@@ -113,7 +120,8 @@ class Activity:
                 if story.strength >= 1 and not any(_repeats(story, other) for other in told):
                     told.append(story)
             told = [story for story in told[:_TOLD] if story.strength >= min(_MINOR * told[0].strength, 1.5)]
-            self._told[node] = told + [new for side in sides for new in self._first_use(side, told[:1])]
+            untold = [side for side in sides if all(side.relation != story.relation for story in told)]
+            self._told[node] = told + [new for side in untold for new in self._first_use(side, told[:1])]
         return self._told[node]
 
     def _busiest(self, side: Side) -> Iterator[Story]:
@@ -174,6 +182,27 @@ class Activity:
                 edges = np.union1d(into.edges[came], out.edges[went])
                 yield self._story(text, strength, out, edges, into.names + out.names)
 
+    def _shared(self, side: Side) -> Iterator[Story]:
+        """A partner of another type, such as a device, that has more nodes on it than most do."""
+        graph, events = self.graph, side.events
+        if side.partner_type == graph.node_type:
+            return
+        if side.relation not in self._sharing:
+            degrees = partner_counts(graph, events, int(side.sends))
+            self._sharing[side.relation] = degrees, edges_to_shared(degrees) / graph.num_nodes
+        degrees, shares = self._sharing[side.relation]
+        sizes = degrees[side.partners] * (degrees[side.partners] <= POPULAR)
+        size, at = int(sizes.max()), int(sizes.argmax())
+        if size > _HOUSEHOLD and shares[size] <= _FEW:
+            partner = self._whom(side, slice(at, at + 1)).split(" ", 1)[1]
+            first = (
+                f"first {noun(edge_name(events), 1, 'edge')} {self.calendar.during(*side.times[[at, at]])}"
+            )
+            others = f"{size - 1} other {noun(graph.node_type, 2)}"
+            text = f"It shares {partner} with {others} ({events.key[1]}); {first}"
+            edges = side.edges[side.partners == side.partners[at]]
+            yield self._story(text, math.sqrt(size / 2), side, edges, side.names)
+
     def _first_use(self, side: Side, stories: Sequence[Story]) -> Iterator[Story]:
         """A new partner, such as a device, just before or during a story, where partners seldom change."""
         firsts = np.unique(side.partners, return_index=True)[1]
@@ -183,10 +212,9 @@ class Activity:
             events = self.graph.events[story.relation]
             start, end = events.times[story.edges[[0, -1]]] - [_span(events) * _LENGTHS[-1], 0]
             for at in [at for at in firsts if at and start <= side.times[at] <= end][:1]:
-                if story.relation != side.relation:
-                    when, name = self.calendar.during(*side.times[[at, at]]), edge_name(side.events)
-                    text = f"First {noun(name, 1, 'edge')} {self._whom(side, slice(at, at + 1))} {when}"
-                    yield Story(text, 1.0, side.relation, side.edges[at : at + 1])
+                when, name = self.calendar.during(*side.times[[at, at]]), edge_name(side.events)
+                text = f"First {noun(name, 1, 'edge')} {self._whom(side, slice(at, at + 1))} {when}"
+                yield Story(text, 1.0, side.relation, side.edges[at : at + 1])
 
     def _story(self, text: str, strength: float, side: Side, edges: Indices, names: tuple[str, ...]) -> Story:
         """Of two stories that are about as strong, the later one is the news."""

@@ -15,10 +15,11 @@ from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.events import Events
 
 _LAGS = 3  # how many of the alerts' following edges at a node an edge is compared with
+_BATCH = 1 / 500  # of a relation's span: the time over which a payroll may be spread
 _SAMPLED = 100_000  # edges that show what is usual
 _NEAREST = 0.002  # amounts that are nearer than this share of all amounts are no more alike
 _TWO_WAYS = 4  # a product of two chances, of time and of amount, is small more often than one chance is
-_BUSY = 4 * POPULAR  # partners, beyond which a node that is no alert joins nobody even by sending
+BUSY = 4 * POPULAR  # partners, beyond which a node that is no alert joins nobody even by sending
 
 
 class _Ends(NamedTuple):
@@ -51,9 +52,9 @@ def edge_links(graph: Graph, events: Events, alerts: Indices) -> Iterator[Links]
         places = order[alerts[order].searchsorted(ends.edges)]
         one = np.flatnonzero(np.diff(ends.nodes) == 0)
         nodes, gaps = ends.nodes[one], np.diff(events.times[ends.edges])[one]
-        limit = np.where(ends.sends[one] | ends.sends[one + 1], _BUSY, POPULAR)
+        limit = np.where(ends.sends[one] | ends.sends[one + 1], BUSY, POPULAR)
         chance = share * (counts[nodes] - 1) * _nearness(events, gaps + tick(events) / 2)
-        chance[_degrees(graph, events, sides, counts)[nodes] > limit] = np.inf
+        chance[partner_counts(graph, events, sides[0])[nodes] > limit] = np.inf
         chance[2 * np.bincount(ends.nodes)[nodes] >= counts[nodes]] = 0
         yield Links(places[one], places[one + 1], chance)
 
@@ -83,11 +84,13 @@ def _links(
 
     nodes, trio = ends.nodes[one], np.sort([far[one], middle[one], far[two]], axis=0)
     passes = within & (ends.sends[one] | ends.sends[two])
-    limit = np.where(passes, np.where(middle[one] >= 0, np.inf, _BUSY), POPULAR)
-    kept = (_degrees(graph, events, sides, counts)[nodes] <= limit) & (trio[1] >= 0)
+    limit = np.where(passes, np.where(middle[one] >= 0, np.inf, BUSY), POPULAR)
+    kept = (partner_counts(graph, events, sides[0])[nodes] <= limit) & (trio[1] >= 0)
     # A payroll pays many at once, so that no two of its payments are a coincidence.
-    start, end = (times[one] - gaps)[kept], (times[two] + gaps)[kept]
-    chance = chance[kept] + tries[kept] * (_count(events, sides, len(counts), nodes[kept], start, end) - 2)
+    one, two, gaps = one[kept], two[kept], gaps[kept]
+    reach = np.stack([gaps, gaps.clip(min=_BATCH * (events.times[-1] - events.times[0]))])
+    crowds = _count(events, sides, len(counts), nodes[kept], times[one] - reach, times[two] + reach) - 2
+    chance = chance[kept] + tries[kept] * (crowds * gaps / reach).max(axis=0)
     for first, second in zip(trio[:2, kept], trio[1:, kept], strict=True):
         yield Links(first, second, chance).where(first >= 0)
 
@@ -113,7 +116,7 @@ def _count(
 ) -> Indices:
     """How many edges each of the `nodes` in the middle has from its `start` to its `end`."""
     if not len(nodes):
-        return nodes
+        return np.zeros(start.shape, np.int64)
     wanted, columns = np.zeros(size, bool), (events.sources, events.targets)
     wanted[nodes] = True
     found = [(columns[side], among(wanted, columns[side])) for side in sides]
@@ -149,14 +152,14 @@ def tick(events: Events) -> float:
     return float(steps[steps > 0].min()) if steps.any() else 1.0
 
 
-def _degrees(graph: Graph, events: Events, sides: list[int], counts: Indices) -> Indices:
-    """How many partners each node in the middle has in the relation. `counts` are its edges, with repeats."""
+def partner_counts(graph: Graph, events: Events, side: int) -> Indices:
+    """How many partners each node of the sources' or the targets' type has in this relation."""
     if not graph.relations:
         return graph.degrees + graph.outgoing[:, 0].astype(np.int32) if graph.directed else graph.degrees
     types = {events.key[0], events.key[2]}
     rows = [
         one.degrees
-        for one in graph.incoming(events.key[2 * sides[0]])
+        for one in graph.incoming(events.key[2 * side])
         if one.name == events.key[1] and {one.source, one.target} == types
     ]
-    return np.sum(rows, axis=0) if rows else counts  # type: ignore[no-any-return]
+    return sum(rows[1:], rows[0]) if rows else _edge_counts(graph, events, [side])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ocgnn_scale.decision.activity import Story
 from ocgnn_scale.decision.heads import Columns, Head
-from ocgnn_scale.decision.partners import Names, Partners, mention
+from ocgnn_scale.decision.partners import Names, Partners, Shared, mention
 from ocgnn_scale.decision.usual import Reading, Usual
 from ocgnn_scale.detectors.detector import Detector, LearnedDetector
 from ocgnn_scale.engine import Chunk, Executor
@@ -118,10 +118,13 @@ def explain(
     )
 
 
-def _reasons(findings: list[_Finding], stories: Sequence[Story], shared: dict[str, str]) -> list[str]:
-    """Nothing is said twice, and no value is named that many nodes have. `shared` has a sentence by side."""
-    facts = [*shared.values(), *(story.text for story in stories)]
-    told = {side for story in stories for side in story.sides} | shared.keys()
+def _reasons(findings: list[_Finding], stories: Sequence[Story], shared: list[Shared]) -> list[str]:
+    """Nothing is said twice, and no value is named that many nodes have."""
+    told = {side for story in stories for side in story.sides}
+    # Beside a story, a partner that many share is more likely a branch's terminal than a reason.
+    shared = [one for one in shared if one.side not in told and not (one.is_popular and stories)]
+    facts = [*(one.text for one in shared), *(story.text for story in stories)]
+    told |= {one.side for one in shared}
     named: set[str] = set()
     listed: dict[str, list[str]] = {}
     mentioned: dict[str, list[str]] = {}

@@ -124,7 +124,7 @@ def _shared_partners(ties: Ties, share: float, num_nodes: int) -> Links:
     shared = np.flatnonzero(counts > 1)
     shared = shared[(ties.degrees[shared] <= POPULAR) | (2 * counts[shared] >= ties.degrees[shared])]
     others, degrees = counts[shared] - 1, ties.degrees[shared]
-    usual = _edges_to_such(ties.degrees)[degrees.clip(max=POPULAR + 1)] / num_nodes
+    usual = edges_to_shared(ties.degrees)[degrees.clip(max=POPULAR + 1)] / num_nodes
     chance = usual * others * at_least(others, (degrees - 1) * share)
     kept = np.zeros(len(counts), bool)
     kept[shared[chance <= CHANCE]] = True
@@ -135,7 +135,7 @@ def _shared_partners(ties: Ties, share: float, num_nodes: int) -> Links:
     return Links(one_member[partners], members, chance[partners])
 
 
-def _edges_to_such(degrees: NDArray[Any]) -> Floats:
+def edges_to_shared(degrees: NDArray[Any]) -> Floats:
     """For each degree up to `POPULAR` + 1, the edges to partners that have at least that many.
 
     Where most edges go to private partners, a few public ones, such as a branch's terminals, are left out.

@@ -1,13 +1,14 @@
 """A node's partners in every relation, as an explanation names them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ocgnn_scale.decision.links import POPULAR
 from ocgnn_scale.decision.wording import noun
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.relation import STATISTICS, Relation, RelationKey
@@ -16,6 +17,15 @@ Names = Callable[[Any], NDArray[Any]]
 """From positions to the user's own ids."""
 
 _UNUSUAL = 2.0  # deviations from the usual largest degree of a node's partners
+
+
+class Shared(NamedTuple):
+    """A partner that a node has in common with others."""
+
+    text: str
+    side: str
+    """The title of its relation."""
+    is_popular: bool
 
 
 class Partners:
@@ -54,10 +64,10 @@ class Partners:
             entry |= {"type": self.graph.node_type, "relation": ", ".join(links)}
         return entry
 
-    def shared(self, deviations: Mapping[str, float]) -> dict[str, str]:
-        """A sentence for each relation in which the node's most widely shared partner is unusually so.
+    def shared(self, deviations: Mapping[str, float]) -> list[Shared]:
+        """One for each relation in which the node's most widely shared partner is unusually so.
 
-        They go by the relation's title. `deviations` are those of the node's features, by name.
+        `deviations` are those of the node's features, by name.
         """
         found = []
         for relation in self.across:
@@ -71,9 +81,16 @@ class Partners:
                 partner = f"{relation.source} {self._name(relation, partners[others.argmax()])}"
                 peers = f"{count:,} other {noun(self.graph.node_type, count)}"
                 found.append(
-                    (deviation, relation.title, f"It shares {partner} with {peers} ({relation.name})")
+                    (
+                        deviation,
+                        Shared(
+                            f"It shares {partner} with {peers} ({relation.name})",
+                            relation.title,
+                            count >= POPULAR,
+                        ),
+                    )
                 )
-        return {title: sentence for _, title, sentence in sorted(found, reverse=True)}
+        return [shared for _, shared in sorted(found, reverse=True)]
 
     def _name(self, relation: Relation, position: int) -> str:
         return str(self.graph.other_types[relation.source].names([position])[0])

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.decision.activity import Activity, Side
+from ocgnn_scale.decision.coincidences import BUSY
 from ocgnn_scale.decision.links import POPULAR, Indices, ties_of
 from ocgnn_scale.decision.wording import edge_name
 from ocgnn_scale.graph import Graph
@@ -21,6 +22,7 @@ CONTEXT, ASIDE, MAIN, LINK = range(4)
 
 _MOST = 2_000  # edges that are taken from one story, or from one side of a node
 _LATEST = 3  # edges of each side, where nothing stands out
+_PARTNERS = 40  # shared ones that are looked at, in each relation
 _SOON = 1 / 30  # of the span of a relation
 
 
@@ -53,15 +55,14 @@ def of_nodes(activity: Activity, alerts: Sequence[int], earlier: Sequence[int]) 
     found: list[tuple[int, Indices, int]] = []
     for relation in {side.relation for side in sides}:
         own = [(node, side) for node in inner for side in activity.sides[node] if side.relation == relation]
-        found += [(relation, edges, LINK) for edges in _linking(graph, own, inner)]
-    is_linked = any(len(edges) for _, edges, _ in found)
+        found += [(relation, edges, LINK) for edges in _linking(graph, own, inner) if len(edges)]
+    is_linked = bool(found)
     for node in alerts:
         for number, story in enumerate(activity.stories(node)):
-            if len(inner) == 1 or not number or not story.sides:
-                found.append((story.relation, story.edges, MAIN if not (number and story.sides) else ASIDE))
-    if len(inner) > 1 and is_linked:
+            found.append((story.relation, story.edges, ASIDE if number and story.sides else MAIN))
+    if is_linked:
         found = _near_links(graph, found)
-    if not any(len(edges) for _, edges, _ in found):
+    if not found:
         found = [(side.relation, side.edges[-_LATEST:], CONTEXT) for side in sides]
     elif len(inner) == 1:  # an alert is often for what has only just happened
         for side in sides:
@@ -115,10 +116,12 @@ def untimed(graph: Graph, cards: Sequence[Sequence[int]]) -> list[list[Edge]]:
     return found
 
 
-def partner_degree(graph: Graph, end: End) -> int:
-    """How many of the ranked nodes a node of another type is linked to, in the relation with the most."""
-    rows = [one for one in graph.incoming(end[0]) if one.source == graph.node_type]
-    return max((len(relation.neighbors(end[1])) for relation in rows), default=0)
+def partner_degree(graph: Graph, end: End, name: str | None = None) -> int:
+    """How many of the ranked nodes a node receives from, in the relation of this name or with the most."""
+    rows = [
+        one for one in graph.incoming(end[0]) if one.source == graph.node_type and name in (None, one.name)
+    ]
+    return max((len(one.neighbors(end[1])) for one in (rows if graph.relations else [graph])), default=0)
 
 
 def _as_given(graph: Graph, edge: Edge) -> list[Edge]:
@@ -136,28 +139,30 @@ def _as_given(graph: Graph, edge: Edge) -> list[Edge]:
 
 def _linking(graph: Graph, sides: list[tuple[int, Side]], inner: list[int]) -> Iterator[Indices]:
     """In one relation, the edges among the `inner` nodes, and those to a partner that joins two of them."""
-    events, kind = sides[0][1].events, sides[0][1].partner_type
+    first = sides[0][1]
+    times, within = first.events.times, first.partner_type == graph.node_type
+    if within:
+        yield from (side.edges[np.isin(side.partners, inner)] for _, side in sides)
     owners = defaultdict(set)
     for node, side in sides:
-        for partner in np.unique(side.partners[-_MOST:]).tolist():
+        for partner in set(side.partners[-_MOST:].tolist()).difference(inner if within else ()):
             owners[partner].add(node)
-    sharing = Counter({partner: len(nodes) for partner, nodes in owners.items()})
-    if kind != graph.node_type:
-        # An edge without an amount, such as a login, shows a partner that it shares with nodes off the card.
-        wanted = [partner for partner, count in sharing.items() if count > 1 or not events.amount]
-        degrees = {partner: partner_degree(graph, (kind, partner)) for partner in wanted}
-        wanted = [one for one in wanted if _is_rare(degrees[one], sharing[one])]
-        wanted = [one for one in wanted if sharing[one] > 1 or degrees[one] > 3]
-        yield from (side.edges[np.isin(side.partners, wanted)] for _, side in sides)
-        return
-    yield from (side.edges[np.isin(side.partners, inner)] for _, side in sides)
-    for partner in [one for one, count in sharing.most_common(POPULAR) if count > 1 and one not in inner]:
+    sharing = Counter({partner: len(nodes) for partner, nodes in owners.items() if len(nodes) > 1})
+    soon = _SOON * (times[-1] - times[0])
+    for partner, count in sharing.most_common(_PARTNERS):
         parts = [(node, side.edges[side.partners == partner]) for node, side in sides]
-        edges = np.concatenate([part for _, part in parts])
-        nodes = np.concatenate([np.full(len(part), node) for node, part in parts])[edges.argsort()]
-        gaps = np.diff(events.times[edges := np.sort(edges)])
-        close = np.flatnonzero((gaps <= _SOON * np.ptp(events.times[[0, -1]]) / 4) & (np.diff(nodes) != 0))
-        yield edges[np.union1d(close, close + 1)]
+        degree = partner_degree(graph, (first.partner_type, partner), first.events.key[1])
+        if not within and _is_rare(degree, count):
+            yield from (edges for _, edges in parts)
+        elif within and degree <= BUSY:
+            # A partner of their own type joins them by a passing contact at one time, and not by a salary.
+            parts = [
+                (node, edges) for node, edges in parts if len(edges) and np.ptp(times[edges]) <= 2 * soon
+            ]
+            for node, edges in parts:
+                gaps = [np.abs(times[edges[0]] - times[other]).min() for them, other in parts if them != node]
+                if min(gaps, default=np.inf) <= soon / 2:
+                    yield edges
 
 
 def _near_links(graph: Graph, found: list[tuple[int, Indices, int]]) -> list[tuple[int, Indices, int]]:

@@ -92,8 +92,9 @@ def draw(
         total, text = _total(bundle), _text(bundle)
         size = np.array([_LETTER * len(text) / 2.2, 7])
         spots = curve[(len(curve) * np.array([0.5, 0.36, 0.64, 0.22, 0.78])).astype(int)]
-        if np.ptp(curve[:, 1]) < 8:  # above a level arrow, which may be no longer than the text
-            spots = spots - [0, 11]
+        across, up = np.ptp(curve, axis=0)
+        if up < 8 or (up < 30 and across < 2 * size[0] + 24):  # above an arrow that the text would hide
+            spots = spots - [0, 11 + up / 2]
         spot = spots[np.sum([_overlap(spots, size, *box) for box in taken], axis=0).argmin()]
         taken += [(spot, size)] * bool(text)
         lowest += [curve[:, 1].min(), curve[:, 1].max(), spot[1]]
@@ -173,8 +174,9 @@ def _centres(order: list[End], arrows: list[tuple[End, End]]) -> dict[End, Point
     hub, count = max(
         partners.items(), key=lambda item: (item[1], item[0][0] == order[0][0]), default=(None, 0)
     )
-    is_star = count == len(order) - 1 == sum(partners.values()) // 2 > 1
-    around = [end for end in order if end != hub] if is_star or count >= max(3, len(order) / 2) else order
+    is_tree = sum(partners.values()) // 2 == len(partners) - 1
+    is_hub = count >= max(3 if is_tree else 4, len(order) / 2) or (is_tree and count == len(order) - 1 > 1)
+    around = [end for end in order if end != hub] if is_hub else order
     angles = {end: math.pi + 2 * math.pi * at / len(around) for at, end in enumerate(around)}
     left = [end for end in around if (end, hub) in arrows]
     right = [end for end in around if end not in left]
@@ -183,7 +185,7 @@ def _centres(order: list[End], arrows: list[tuple[End, End]]) -> dict[End, Point
             angles |= {end: middle + turn * 0.6 * (at - (len(side) - 1) / 2) for at, end in enumerate(side)}
     elif len(around) > 2:
         angles = {end: angle + math.pi / len(around) * (len(around) == 4) for end, angle in angles.items()}
-    radii = _RADII * [1, min(1, 0.2 + len(order) / 9)]
+    radii = _RADII * [1, min(1, 0.2 + 0.2 * is_hub + len(order) / 9)]
     centres = {end: radii * [math.cos(angle), math.sin(angle)] for end, angle in angles.items()}
     return {end: centres.get(end, np.zeros(2)) for end in order}
 
