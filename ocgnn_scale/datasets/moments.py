@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from ocgnn_scale.datasets.timed_arrays import cut_arrays
+from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.edge_graph import EdgeGraph, for_entity
 from ocgnn_scale.graph.precision import name_of
 from ocgnn_scale.graph.times import DAY, Duration, Moment, parse_duration, parse_moment
 
@@ -28,7 +30,19 @@ def as_of(
     If `entity` names a relation, the graph is made for ranking its edges. With `same_nodes`, every node of
     `graph` keeps its position, any others follow, and no history is refused as too short.
     """
+    if isinstance(graph, EdgeGraph):
+        if until is None:
+            return graph
+        return for_entity(as_of(graph.whole, until, None, encoding, entity=graph.key[1]), graph.key[1])
     in_steps = graph.in_steps
+    is_timed = (
+        graph.records or graph.events or any(part.node_times is not None for part in graph.types.values())
+    )
+    if not is_timed and (until, window) != (None, None):
+        raise InputError(
+            "the graph has no times, which --until and --window need; give the edges a column of times, and "
+            "name it with --time-column, or give arrays with edge_time or a time for each node"
+        )
     if until is not None:
         until = min(parse_moment(until, in_steps), np.inf if graph.until is None else graph.until)
     ranks_edges = graph.names_relation(entity)

@@ -120,7 +120,7 @@ def _temporal_data(data: Any, directed: bool, encoding: Encoding, entity: str | 
     saved = saved_encodings(encoding)
     records = read_tables(edges, {"id": nodes}, given={"time": "time"}, directed=directed, saved=saved)
     unlisted = {name: replace(rows, parts=()) for name, rows in records.nodes.items()}
-    view = View(entity=entity, is_fresh=True, keeps_window=False)  # which would drop and renumber nodes
+    view = View(entity=entity, first_nodes=records.all_ids, is_fresh=True, is_export=True)
     return graph_of(replace(records, nodes=unlisted), encoding, view)
 
 

@@ -92,10 +92,9 @@ def cut_arrays(
 ) -> Graph:
     """`as_of` for a graph that has no records. A node without a time of its own always exists."""
     dated = {name: part.node_times for name, part in graph.types.items() if part.node_times is not None}
-    if not (graph.events or (dated and window is None)):
+    if window is not None and not graph.events:
         raise InputError(
-            "the graph's edges have no times, which --until and --window need; give tables with a column of "
-            "times, or arrays with edge_time" + ", or with a time for each node" * (window is None)
+            "the graph's nodes have times, but --window needs those of its edges; give edge_time"
         )
     attributed, length = has_attributes(graph.encoding), parse_duration(window or 1, graph.in_steps)
     if attributed and not graph.events:

@@ -39,9 +39,11 @@ class View:
     entity: str | None = None
     """If it names a relation, edges are ranked: nodes get only their own columns, and no window cuts."""
     first_nodes: Mapping[str, pa.Array] | None = None
-    """Ids that keep these positions, whether or not they exist yet. No history is then too short."""
+    """Ids that keep these positions, whether or not they exist yet."""
     is_fresh: bool = False
     """Whether the records' categories were found on just the rows before `until`."""
+    is_export: bool = False
+    """With `first_nodes`, no history is refused as too short, unless this says that it is a new export."""
     keeps_window: bool = True
     """Whether a new encoding remembers how much time it saw."""
 
@@ -71,7 +73,9 @@ def assemble(records: Records, encoding_json: dict[str, Any] | None, view: View)
     periods = {key: encoding.period for key, encoding in known.items() if encoding.period}
     window = windows.Windows()
     if not ranked and view.keeps_window:
-        window = windows.choose(chosen, periods, end, view.window, refuse_short=view.first_nodes is None)
+        window = windows.choose(
+            chosen, periods, end, view.window, refuse_short=view.is_export or view.first_nodes is None
+        )
     chosen |= {
         key: Selection.of_edges(records.edges[key], start, end) for key, start in window.starts.items()
     }
