@@ -19,6 +19,7 @@ from ocgnn_scale.fitting import Fit, Stopwatch, Training
 from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.gnn.training.loop import EpochCallback
 from ocgnn_scale.graph.edge_graph import EdgeGraph, of_edges
+from ocgnn_scale.graph.sets import among
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.settings import Settings
 
@@ -45,7 +46,7 @@ class EdgeTraining(Training):
     ) -> None:
         self.edges, self.whole_protocol, self.settings, self.loss = graph, protocol, settings, loss
         model = new_edge_model(settings, graph, protocol.roles, loss)
-        self.sampled, roles = _sample(graph, protocol.roles, model.settings.seed)
+        self.sampled, roles = sample_edges(graph, protocol.roles, model.settings.seed)
         super().__init__(model, model.describe(graph, self.sampled), Protocol("", roles), ranks, checkpoint)
 
     def run(self, on_epoch: EpochCallback | None = None, clock: Stopwatch | None = None) -> Fit:
@@ -58,7 +59,7 @@ class EdgeTraining(Training):
                 columns |= model.calibrator.cut().columns(columns["score"])
             some = fair_sample(self.edges.num_nodes)
             model.reference.remember(model.describe(self.edges, some), columns["score"][some])
-            model.notes = model.summary(columns["score"][some[~_among(some, protocol.roles.anomalies)]])
+            model.notes = model.summary(columns["score"][some[~among(some, protocol.roles.anomalies)]])
         with clock.phase("validate"):
             if protocol.out_of_fold and len(protocol.test):
                 tested = self._from_the_past(protocol.test)
@@ -91,14 +92,20 @@ def for_edges(graph: EdgeGraph, protocol: Protocol) -> Protocol:
         return protocol
     test = np.empty(0, np.int64)
     if roles.normals is not None and len(roles.anomalies):
-        cut = float(np.quantile(graph.times(roles.anomalies), 1 - _TESTED, method="higher"))
-        past = known_before(graph, roles, cut)
-        if past.normals is not None and len(past.anomalies):
-            later = np.concatenate(
-                [part[graph.times(part) >= cut] for part in (roles.normals, roles.anomalies)]
-            )
-            test = sample(later, np.random.default_rng(0), _MOST_TESTED)
-    return replace(protocol, test=test, truth=_among(test, roles.anomalies))
+        start = start_of_test(graph, roles.anomalies)
+        normals, cases = (graph.times(edges) >= start for edges in (roles.normals, roles.anomalies))
+        if normals.any() and not normals.all() and not cases.all():
+            test = bounded_test(np.concatenate([roles.normals[normals], roles.anomalies[cases]]))
+    return replace(protocol, test=test, truth=among(test, roles.anomalies))
+
+
+def start_of_test(graph: EdgeGraph, cases: Nodes) -> float:
+    """The moment from which the latest fifth of the cases come."""
+    return float(np.quantile(graph.times(cases), 1 - _TESTED, method="higher"))
+
+
+def bounded_test(edges: Nodes) -> Nodes:
+    return sample(edges, np.random.default_rng(0), _MOST_TESTED)
 
 
 def known_before(graph: EdgeGraph, roles: Roles, moment: float) -> Roles:
@@ -112,12 +119,7 @@ def _lists(roles: Roles) -> dict[str, Nodes]:
     return {name: edges for name, edges in lists.items() if edges is not None}
 
 
-def _among(edges: Nodes, listed: Nodes) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-    """Like `np.isin`, for a few edges in a long sorted list."""
-    return listed.searchsorted(edges, "right") > listed.searchsorted(edges)  # type: ignore[no-any-return]
-
-
-def _sample(graph: EdgeGraph, roles: Roles, seed: int) -> tuple[Nodes, Roles]:
+def sample_edges(graph: EdgeGraph, roles: Roles, seed: int) -> tuple[Nodes, Roles]:
     """The positions of the edges to fit on, and the roles among those.
 
     The detectors leave out folds, which follow from a row's number. The rows are so ordered that each fold
@@ -126,7 +128,7 @@ def _sample(graph: EdgeGraph, roles: Roles, seed: int) -> tuple[Nodes, Roles]:
     rng, lists = np.random.default_rng([seed, _STREAM]), _lists(roles)
     unlabelled = sample(graph.num_nodes, rng, _UNLABELLED)
     for edges in lists.values():
-        unlabelled = unlabelled[~_among(unlabelled, edges)]
+        unlabelled = unlabelled[~among(unlabelled, edges)]
     groups = [*(sample(edges, rng) for edges in lists.values()), unlabelled]
     # Each kind is cut into stretches by itself, so that every fold has its share of the cases.
     stages = [graph.places(edges).argsort().argsort() / max(len(edges), 1) for edges in groups]

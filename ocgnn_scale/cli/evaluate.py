@@ -9,6 +9,7 @@ from ocgnn_scale import progress
 from ocgnn_scale.cli.flags import JsonFlag, expand_flags
 from ocgnn_scale.cli.known import Known
 from ocgnn_scale.cli.source import Source
+from ocgnn_scale.cli.train import ranked
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.settings import Settings
 
@@ -32,6 +33,7 @@ def evaluate(
     from ocgnn_scale.evaluation import comparison
 
     graph = source.load(settings.directed, entity=settings.entity)
+    graph = ranked(graph, settings, source)
     lists, notes = known.lists(graph, source)
     for line in (*graph.notes, *notes):
         progress.say(line)

@@ -75,7 +75,7 @@ def _run(
         graph = source.load_shared(ranks, settings.directed, encoding, settings.entity, typed=not is_old)
         graph = graph.entity_alone() if is_old else graph  # release 0.1.0 read every graph as a plain one
         graph = as_checkpointed(graph, folder / CHECKPOINT, ranks) if resume else graph
-        graph = _ranked(graph, settings, source)
+        graph = ranked(graph, settings, source)
         known = replace(known, label_use="evaluate") if is_old else known  # which is all that 0.1.0 did
         protocol = known.protocol(graph, source, settings)
         protocol = for_edges(graph, protocol) if isinstance(graph, EdgeGraph) else protocol
@@ -113,7 +113,8 @@ def _run(
     )
 
 
-def _ranked(graph: "Graph", settings: Settings, source: Source) -> "Graph":
+def ranked(graph: "Graph", settings: Settings, source: Source) -> "Graph":
+    """The graph whose nodes are the entity, which may be the edges of a relation."""
     from ocgnn_scale.graph.edge_graph import for_entity
 
     try:
@@ -128,15 +129,14 @@ def _summary(metrics: dict[str, Any], folder: Path) -> str:
         f"{name} {metrics[key]:.3f}" for key, name in names.items() if metrics.get(key) is not None
     )
     tested = "labelled nodes, each scored out of fold" if metrics.get("out_of_fold") else "test nodes"
-    ranked = metrics.get("ranked", "nodes")
-    if ranked == "edges":
+    kind = metrics.get("ranked", "nodes")
+    if kind == "edges":
         tested = "of the latest labelled edges, by a model told only of earlier ones"
         tested = tested if metrics["out_of_fold"] else "test edges"
     lines = [
         f"Trained for {metrics['steps']:,} steps",
         *metrics["notes"],
-        metrics["threshold"] is not None
-        and f"Flagged {metrics['flagged']:,} of {metrics['nodes']:,} {ranked}",
+        metrics["threshold"] is not None and f"Flagged {metrics['flagged']:,} of {metrics['nodes']:,} {kind}",
         quality and f"On {metrics['test_nodes']:,} {tested}: {quality}",
         f"Wrote {folder / 'scores.csv'} and {folder / 'report.html'}",
     ]

@@ -5,18 +5,21 @@ from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale import progress
 from ocgnn_scale.datasets import as_graph
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Nodes, Protocol, choose_protocol, default_label_use
+from ocgnn_scale.edge_model import EdgeModel
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.estimator import OCGNN
-from ocgnn_scale.evaluation import trials
+from ocgnn_scale.evaluation import edge_trials, trials
 from ocgnn_scale.evaluation.baselines import Baselines, classifiers
 from ocgnn_scale.evaluation.metrics import precision_at, ranking_metrics
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.edge_graph import EdgeGraph, for_entity
 from ocgnn_scale.settings import COUNT, checked
 
 WITHOUT_NETWORK = "without the network"
@@ -76,9 +79,11 @@ def evaluate(
     `known_normals` and `known_anomalies` reveal that share, or that number, of the labelled nodes. Without
     them, a run is told what `ocgnn-scale train` would be. Where that leaves nothing to test on, the known
     nodes are cross-validated. `top` is the K of precision in the top K; unset, the test's anomalies.
+    Edges are not cross-validated: the latest are tested, and only earlier ones are known.
     """
     detector = OCGNN() if detector is None else detector
-    graph = as_graph(graph, directed=detector.directed).with_entity(detector.values()["entity"])
+    entity = detector.values()["entity"]
+    graph = for_entity(as_graph(graph, directed=detector.directed, entity=entity), entity)
     lists, notes = locate_lists(graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed})
     reveals = known_normals is not None or known_anomalies is not None
     if reveals and label_use == "train":
@@ -96,6 +101,9 @@ def evaluate(
             reveal_labels=not (hide_labels or reveals),
             seed=detector.seed + run,
         )
+        if isinstance(graph, EdgeGraph):
+            amounts = (known_normals or 0, known_anomalies or 0) if reveals else None
+            return edge_trials.in_time(graph, protocol, amounts, detector.seed + run)
         if reveals:
             return trials.revealed(protocol, known_normals or 0, known_anomalies or 0, detector.seed + run)
         if protocol.out_of_fold or not len(protocol.test):
@@ -115,6 +123,8 @@ def model_scores(detector: OCGNN, graph: Graph, protocol: Protocol) -> dict[str,
 def ablations(detector: OCGNN, graph: Graph, nodes: Nodes) -> dict[str, NDArray[Any]]:
     """The scores at `nodes` of a fitted detector, and of its parts where it has several."""
     model = detector.model_
+    if isinstance(model, EdgeModel) and isinstance(graph, EdgeGraph):
+        graph, nodes = model.describe(graph, nodes), np.arange(len(nodes))
     run, names = model.executor(graph), model.head.detectors
     run.compute(model.head.name, *names)
     terms = run[model.head.name].cpu()[nodes]
@@ -142,12 +152,14 @@ def _compare(
             "give the graph labels of both kinds"
         )
     top = min(cases if top is None else checked("top", top, COUNT), len(first.test))
-    others = Baselines(graph) if baselines else None
+    others = Baselines(graph) if baselines and not isinstance(graph, EdgeGraph) else None
     runs: dict[str, list[dict[str, float]]] = {}
     for run in range(seeds):
         progress.say(f"Seed {run + 1} of {seeds}")
         protocol, seed = trial(run), detector.seed + run
-        scores = model_scores(replace(detector, seed=seed), graph, protocol)
+        scores = model_scores(fitted := replace(detector, seed=seed), graph, protocol)
+        if baselines and isinstance(graph, EdgeGraph) and isinstance(fitted.model_, EdgeModel):
+            scores |= edge_trials.baseline_scores(fitted.model_, graph, protocol, seed)
         if others is not None:
             scores |= others.scores(protocol.roles, protocol.test, seed)
         for method, values in scores.items():
@@ -155,9 +167,10 @@ def _compare(
             runs.setdefault(method, []).append(
                 {**metrics, "precision_at_k": precision_at(values, protocol.truth, top)}
             )
+    ranked = "edges" if isinstance(graph, EdgeGraph) else "nodes"
     notes = [
         *first.describe(),
-        f"The test has {len(first.test):,} nodes, of which {cases:,} are anomalies. "
+        f"The test has {len(first.test):,} {ranked}, of which {cases:,} are anomalies. "
         f"A cell is the mean ± the standard deviation of {seeds} seed{'s' * (seeds > 1)}.",
     ]
     if baselines and "XGB-Graph" not in classifiers():

@@ -19,6 +19,11 @@ def without(positions: NDArray[np.int64], *others: NDArray[Any]) -> NDArray[np.i
     return positions[~taken] if taken.any() else positions
 
 
+def among(positions: NDArray[Any], members: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """For each of a few `positions`, whether it is one of the sorted `members`, which may be many."""
+    return np.asarray(members.searchsorted(positions, "right") > members.searchsorted(positions))
+
+
 def _mask(parts: tuple[NDArray[Any], ...], size: int) -> NDArray[np.bool_]:
     mask = np.zeros(size, bool)
     for part in parts:
