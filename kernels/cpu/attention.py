@@ -10,12 +10,14 @@ from torch import Tensor
 from ocgnn_scale.kernels.autograd import backward_pass
 from ocgnn_scale.kernels.cpu.arrays import ZERO, Array, Rows, array, empty
 from ocgnn_scale.kernels.cpu.compilation import compiled, inline, leaf
-from ocgnn_scale.kernels.cpu.entries import AHEAD, RUN, SUM, list_entries, prefetch_row, source_row
+from ocgnn_scale.kernels.cpu.entries import AHEAD, RUN, SUM, list_entries, source_row
 from ocgnn_scale.kernels.cpu.intrinsics import (
     WIDTH,
     fma,
     load,
     peek,
+    per_line,
+    prefetch,
     splat,
     store,
     total,
@@ -50,10 +52,12 @@ class _Attend(torch.autograd.Function):
         active, values = RowGradient.of(grad)
         slots = np.zeros(len(x), np.int32)
         sources, _, ends, touched = number_sources(ctx.rows.select(active), SUM, True, slots)
-        grad_x = RowGradient(touched, np.zeros((len(touched), x.shape[1]), np.float32))
+        grad_x = RowGradient(touched, empty(len(touched), x.shape[1]))
+        grad_x.values.fill(0)
         grad_source, grad_target = torch.zeros_like(source), torch.zeros_like(target)
         vectors = array(source), array(target), array(grad_source), array(grad_target)
-        _backward(sources, ends, slots, array(x), values, grad_x.values, *vectors)
+        threads = min(threads_for(len(sources) * x.shape[1]), len(source))
+        _backward(sources, ends, slots, array(x), values, grad_x.values, *vectors, new_counter(), threads)
         return grad_x.for_tensor(x), None, grad_source, grad_target
 
 
@@ -85,32 +89,62 @@ def _backward(
     target: Array,
     grad_source: Array,
     grad_target: Array,
+    counter: Array,
+    threads: int,
 ) -> None:
-    """With shares s and g·x[u] written p, the gradient of a logit is s · (p - Σ s p)."""
-    heads, width = source.shape
-    shares, products = np.empty(len(sources), np.float32), np.empty(len(sources), np.float32)
-    for head in range(heads):
-        _logits(sources, ends, x, source, target, head, shares)
-        logits, column, begin = shares.copy(), head * width, 0
-        _softmax(shares, ends)
-        for i in range(len(ends)):
-            end, at = ends[i], (i * heads + head) * width
-            expected = whole = summed = 0.0  # in float64, since the gradients of a row's logits nearly cancel
-            for e in range(begin, end):
-                products[e] = _dot(x, source_row(sources, e) * x.shape[1] + column, grad, at, width)
-                expected, whole = expected + np.float64(shares[e]) * products[e], whole + shares[e]
-            for e in range(begin, end):
-                grad_logit = shares[e] * (products[e] - expected / whole) * (1 if logits[e] > 0 else _SLOPE)
-                row = source_row(sources, e)
-                value, place = row * x.shape[1] + column, slots[row] * x.shape[1] + column
-                add_row(grad_x, place, width, shares[e], grad, at)
-                add_row(grad_x, place, width, grad_logit, source, column)
-                add_row(grad_source, column, width, grad_logit, x, value)
-                summed += grad_logit
-                if e == end - 1:  # the node itself is also the target of every entry
-                    add_row(grad_x, place, width, summed, target, column)
-                    add_row(grad_target, column, width, summed, x, value)
-            begin = end
+    """With shares s and g·x[u] written p, the gradient of a logit is s · (p - Σ s p).
+
+    The heads write to different columns, so a thread takes one at a time. It goes through the rows a tile at
+    a time, so that the sources which the logits read are still in cache for the gradients.
+    """
+    if fork(threads) < 0:
+        return
+    (heads, width), size = source.shape, len(sources)
+    shares, logits, products = (
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+    )
+    # The sums for the two vectors, apart from those of other threads, with whom they would share cache lines
+    sums, tile_ends = np.empty(2 * width, np.float32), np.empty(_TILE, np.int64)
+    head = claim(counter)
+    while head < heads:
+        column, first = head * width, 0
+        sums[:] = 0
+        for low in range(0, len(ends), _TILE):
+            rows, entries, begin = min(len(ends) - low, _TILE), sources[first:], 0
+            for i in range(rows):
+                tile_ends[i] = ends[low + i] - first
+            _logits(entries, tile_ends[:rows], x, source, target, head, logits)
+            for e in range(tile_ends[rows - 1]):
+                shares[e] = peek(logits, e)
+            _softmax(shares, tile_ends[:rows])
+            for i in range(rows):
+                end, at = tile_ends[i], ((low + i) * heads + head) * width
+                expected = whole = summed = (
+                    0.0  # in float64, since the gradients of a row's logits nearly cancel
+                )
+                for e in range(begin, end):
+                    prefetch(grad_x, peek(slots, source_row(entries, e + AHEAD // 2)) * x.shape[1] + column)
+                    products[e] = _dot(x, source_row(entries, e) * x.shape[1] + column, grad, at, width)
+                    expected, whole = expected + np.float64(shares[e]) * products[e], whole + shares[e]
+                expected /= whole
+                for e in range(begin, end):
+                    grad_logit = shares[e] * (products[e] - expected) * (1 if logits[e] > 0 else _SLOPE)
+                    row = source_row(entries, e)
+                    value, place = row * x.shape[1] + column, slots[row] * x.shape[1] + column
+                    add_row(grad_x, place, width, shares[e], grad, at)
+                    add_row(grad_x, place, width, grad_logit, source, column)
+                    add_row(sums, ZERO, width, grad_logit, x, value)
+                    summed += grad_logit
+                    if e == end - 1:  # the node itself is also the target of every entry
+                        add_row(grad_x, place, width, summed, target, column)
+                        add_row(sums, width, width, summed, x, value)
+                begin = end
+            first += begin
+        for j in range(width):
+            grad_source[head, j], grad_target[head, j] = sums[j], sums[width + j]
+        head = claim(counter)
 
 
 @leaf
@@ -125,8 +159,9 @@ def _logits(
         if end > begin:
             own = _dot(x, source_row(sources, end - 1) * x.shape[1] + column, target, column, width)
             for e in range(begin, end):
-                if head == 0:
-                    prefetch_row(x, source_row(sources, e + AHEAD // 2))
+                upcoming = source_row(sources, e + AHEAD // 2) * x.shape[1] + column
+                for line in range(0, width, per_line(x)):
+                    prefetch(x, upcoming + line)
                 logit = own + _dot(x, source_row(sources, e) * x.shape[1] + column, source, column, width)
                 out[np.uint64(e)] = max(logit, _SLOPE * logit)
         begin = end

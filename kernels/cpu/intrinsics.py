@@ -94,20 +94,21 @@ def store(_: Any, array: Any, offset: Any, lanes: Any, value: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = builder.bitcast(address(context, builder, array, *args[:2]), _VECTOR.as_pointer())
-        with builder.if_else(builder.icmp_signed(">=", args[2], I64(WIDTH))) as (whole, part):
-            with whole:
-                builder.store(args[3], pointer, align=1)
-            with part:
-                name = f"llvm.masked.store.v{WIDTH}f32.p0"
-                call(
-                    builder,
-                    name,
-                    ir.VoidType(),
-                    args[3],
-                    pointer,
-                    I32(1),
-                    first_lanes(builder, args[2], WIDTH),
-                )
+        whole, half, part, done = (builder.append_basic_block() for _ in range(4))
+        lanes = builder.select(builder.icmp_signed("<", args[2], I64(WIDTH)), args[2], I64(WIDTH))
+        switch = builder.switch(lanes, part)
+        # A masked store is slow, and cannot be forwarded to a load that follows it.
+        for size, block in ((WIDTH, whole), (LANES, half)):
+            switch.add_case(I64(size), block)
+            builder.position_at_end(block)
+            values = builder.shuffle_vector(args[3], args[3], ir.VectorType(I32, size)(list(range(size))))
+            builder.store(values, builder.bitcast(pointer, values.type.as_pointer()), align=1)
+            builder.branch(done)
+        builder.position_at_end(part)
+        mask = first_lanes(builder, lanes, WIDTH)
+        call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), args[3], pointer, I32(1), mask)
+        builder.branch(done)
+        builder.position_at_end(done)
 
     return types.void(array, types.int64, types.int64, vector), build
 
