@@ -25,7 +25,7 @@ from ocgnn_scale.evaluation.metrics import ranking_metrics
 from ocgnn_scale.fitting import Fit, fit
 
 OF_TREES = {
-    "Trees": (forest, "_TREES"),
+    "Trees": (forest.Forest, "num_trees"),
     "Depth": (forest, "_DEPTH"),
     "Rows in a tree": (forest, "_ROWS"),
     "Negatives for each positive": (forest, "_NEGATIVES"),
@@ -48,8 +48,9 @@ def rescored(found: Fit, new_trees: bool) -> Any:
     """The scores with the head fitted again, and the trees too if asked."""
     operators = dict(found.model.operators.items())
     if new_trees:
-        operators["forest"] = forest.Forest("x", operators["forest"].width // 3)
-    head = WeightedSum([operators[name] for name in found.model.head.detectors], safeguard=True)
+        operators["forest"] = forest.Forest("x", operators["forest"].width // 3, operators["forest"].tails)
+    detectors = [operators[name] for name in found.model.head.detectors]
+    head = WeightedSum(detectors, safeguard=True, heavy_tails="behavior" in operators)
     run = found.run.with_operators([operators["forest"], head])
     run.columns.pop(head.name)
     if new_trees:

@@ -81,7 +81,7 @@ def default(spec: Specification) -> Model:
         Mahalanobis(),
         Affinity(),
         StructureDensity(),
-        Novelty(),
+        Novelty(safeguarded=not signals),  # among columns of behaviour, the rarest direction is no activity
         *([UnusualBehavior(signals)] if signals else []),
         ExtremeValues(scaled, totals, skipped=signals),
         *([UnseenValues(graph.entity_encoding)] if graph.encoding else []),

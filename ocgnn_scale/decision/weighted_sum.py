@@ -13,7 +13,7 @@ from ocgnn_scale.decision.heads import Columns, Head
 from ocgnn_scale.decision.safeguard import Safeguard
 from ocgnn_scale.decision.tail_scale import TailScale
 from ocgnn_scale.decision.weighting import evidence, weigh
-from ocgnn_scale.detectors.detector import Detector, LearnedDetector
+from ocgnn_scale.detectors.detector import Detector
 from ocgnn_scale.engine import Chunk, Executor, Nodes
 
 _NOTABLE = math.log(5)  # a detector is worth a sentence where under a fifth of the normals reach its value
@@ -61,7 +61,7 @@ class WeightedSum(Head):
         self.deciles, self.levels, self.excess, self.knee, self.weights = *scale, weights
         self._skip_unweighted()
         if self.safeguard is not None:
-            fixed = torch.tensor([not isinstance(detector, LearnedDetector) for detector in detectors])
+            fixed = torch.tensor([detector.safeguarded for detector in detectors])
             rate = run.settings.false_alarm_rate or DEFAULT_RATE
             taken = 0 if split.known_odds else len(split.anomalies) / run.graph.num_nodes  # of a budget
             self.safeguard.fit(reference, fixed, weights @ scale.apply(reference), rate, taken)

@@ -37,6 +37,8 @@ class Detector(Operator):
     """Where the tail of its scale turns from logarithmic to linear; see `TailScale`."""
     weighted = True
     """If not, its value is added to the score as it is."""
+    safeguarded = True
+    """Whether a far value is flagged whatever the detector weighs; see `Safeguard`."""
     costly = False
     """Whether its pass over the graph is worth skipping where it has earned next to no weight."""
 
@@ -75,7 +77,7 @@ class LearnedDetector(Detector):
     case_prior = 1.0
     """What ten confirmed cases add to its prior. That grows as their square, since a few show little."""
     # Its value says how much a node resembles the positives, and never that the node is a blatant outlier.
-    knee = math.inf
+    knee, safeguarded = math.inf, False
 
     def prior_weight(self, split: Split) -> float:
         return self.prior + self.case_prior * (len(split.anomalies) / _CASES) ** 2

@@ -21,6 +21,10 @@ class Novelty(Detector):
     name, reads, hops = "novelty", ("gaussian",), 2
     reason = "Its surroundings are of a kind rare among the normals"
 
+    def __init__(self, safeguarded: bool = True) -> None:
+        super().__init__()
+        self.safeguarded = safeguarded
+
     def prior_weight(self, split: Split) -> float:
         """The more of a graph is known to be normal, the likelier its anomalies are yet to come."""
         return min(split.known_odds, _LARGEST_PRIOR)

@@ -64,7 +64,7 @@ class Behavior:
         # What the first pass over a side leaves for the second
         self.is_first = [memory.allocate(len(rows), np.bool_) for _ in counts]
         self.shown = [memory.allocate(len(count), passes.SHOWN) for count in counts]
-        self.main = [memory.allocate(len(count), np.int32) for count in counts]
+        self.main = [memory.allocate(len(count), np.intp) for count in counts]
         self.units, self.totals = ([memory.allocate(len(c), np.float64) for c in counts] for _ in range(2))
 
     def measures(self, plain: Sequence[Statistics], words: Sequence[str]) -> list[list[Measure]]:
@@ -172,9 +172,8 @@ class Behavior:
 
     def _partners(self, side: int, nodes: slice) -> Statistics:
         bounds, entries = self.sides[side].bounds(nodes), self.sides[side].entries
-        theirs = self.shown[1 - side].take(entries["partner"][bounds[0] : bounds[-1]])
         around = np.zeros(len(bounds) - 1, passes.AROUND)
-        passes.look_at_partners(bounds, entries, self.is_first[side], theirs, around)
+        passes.look_at_partners(bounds, entries, self.is_first[side], self.shown[1 - side], around)
         named = {
             "partners' mean degree": around["degrees"] / self.shown[side]["degree"][nodes],
             _LARGEST_DEGREE: around["largest_degree"],

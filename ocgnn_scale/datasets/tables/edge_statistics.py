@@ -82,6 +82,8 @@ def shares(
 
 def _amounts(name: str, tally: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
     spread = _spread(tally)
+    # Amounts that cancel leave a rounding error, which would show the order of the rows.
+    tally[TOTAL][np.abs(tally[TOTAL]) < 1e-13 * spread] = 0
     mean = np.divide(tally[TOTAL], tally[COUNT], out=tally[COUNT])
     statistics = {"total": tally[TOTAL], "mean": mean, "largest": tally[HIGH], "smallest": tally[LOW]}
     return {f"{kind} {name}": row for kind, row in (statistics | {"spread of": spread}).items()}

@@ -17,6 +17,7 @@ _HEAVY = 8  # 98th percentile over median of |x − median|: 3.4 for a normal la
 _OUTLYING = 3  # times that percentile: values beyond it set neither the centre nor the spread
 _GROUP = 0.03
 _FIT_NODES = 200_000
+_LEAST_WIDTH = 300  # chunks are as short as at this width, so that the work on a column stays in the cache
 _FAR = 1e4  # standard deviations; the square of this is still safe in float32
 
 
@@ -68,12 +69,14 @@ class Number:
 
     def apply(self, values: NDArray[np.float64]) -> NDArray[Any]:
         """[features, nodes]"""
-        filled = _rounded(np.where(np.isfinite(values), values, self.fill))
+        scaled = _rounded(np.where(np.isfinite(values), values, self.fill))
         if self.unit:
-            within = filled.clip(-self.ceiling, self.ceiling) if self.ceiling else filled
-            filled = np.arcsinh(within / self.unit) + (filled - within) / np.hypot(self.ceiling, self.unit)
-        scaled = (filled - self.centre) / self.spread
-        return np.stack([scaled.clip(-_FAR, _FAR), values == GAP][: 1 + self.marks_gaps])
+            within = scaled.clip(-self.ceiling, self.ceiling) if self.ceiling else scaled
+            scaled = np.arcsinh(within / self.unit) + (scaled - within) / np.hypot(self.ceiling, self.unit)
+        scaled -= self.centre
+        scaled /= self.spread
+        scaled.clip(-_FAR, _FAR, out=scaled)
+        return np.stack([scaled, values == GAP]) if self.marks_gaps else scaled[None]
 
     def unseen(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         """The nodes whose cell is empty, where training had no empty cell."""
@@ -159,10 +162,12 @@ def encode(encoders: Sequence[Encoder], measures: Sequence[Measure], count: int)
     x = memory.allocate((count, width), np.float32)
 
     def fill(rows: slice) -> None:
-        parts = [e.apply(measure.values[rows]) for e, measure in zip(encoders, measures, strict=True)]
-        x[rows] = np.concatenate(parts, dtype=np.float32).T
+        block, first = np.empty((width, rows.stop - rows.start), np.float32), 0
+        for encoder, measure in zip(encoders, measures, strict=True):
+            block[first : (first := first + len(encoder.features))] = encoder.apply(measure.values[rows])
+        x[rows] = block.T
 
-    list(in_threads(fill, memory.row_chunks(count if width else 0, 4 * width)))
+    list(in_threads(fill, memory.row_chunks(count if width else 0, 4 * max(width, _LEAST_WIDTH))))
     return x
 
 

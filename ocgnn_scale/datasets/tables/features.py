@@ -15,17 +15,14 @@ from ocgnn_scale.datasets.tables import encoders, format1
 from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
 from ocgnn_scale.datasets.tables.edge_statistics import SIDES, EdgeStatistics
 from ocgnn_scale.datasets.tables.encoding import Encoding
-from ocgnn_scale.datasets.tables.fields import Field, Reading
+from ocgnn_scale.datasets.tables.fields import Field
 from ocgnn_scale.datasets.tables.measures import Measure, as_age, latest
 from ocgnn_scale.datasets.tables.names import STEP_NAMES, key
 from ocgnn_scale.datasets.tables.spellings import STEPS
-from ocgnn_scale.datasets.tables.table import Table
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import generations
 from ocgnn_scale.graph.relation import RelationKey, side_name
 from ocgnn_scale.system.threads import in_threads
-
-_NAMED_CATEGORIES = 20  # new ones, of each column
 
 
 @dataclass
@@ -128,27 +125,6 @@ def encode(
         "x": encoders.encode(encoding.encoders, measures, count),
         "feature_names": tuple(name for encoder in encoding.encoders for name in encoder.features),
     }
-
-
-def new_categories(
-    table: Table, readings: Sequence[Reading], closed: Sequence[str]
-) -> dict[str, dict[str, int]]:
-    """The commonest values that a model has no category for, and their rows, by column.
-
-    Unless training had no other values in a column, so that it is `closed`, a rare one need not be new.
-    """
-    found = {}
-    for reading in (reading for reading in readings if reading.field.categories):
-        least = 1 if reading.field.name in closed else max(2, table.rows // 100)
-        rows = table.db.execute(
-            f"""SELECT {reading.column.text}, count(*) FROM {table.sql}
-            WHERE {reading.sql} = {len(reading.field.categories)}
-            GROUP BY 1 HAVING count(*) >= {least} ORDER BY 2 DESC, 1 LIMIT {_NAMED_CATEGORIES}""",
-            reading.parameters,
-        ).fetchall()
-        if rows:
-            found[reading.field.name] = dict(rows)
-    return found
 
 
 def _node_measures(

@@ -99,13 +99,13 @@ def slide_period(bounds: Any, entries: Any, found: Any) -> None:
 
 
 @compiled
-def look_at_partners(bounds: Any, entries: Any, is_first: Any, theirs: Any, found: Any) -> None:
-    """`theirs` has what the partner of each row shows, from the row at bounds[0] on."""
+def look_at_partners(bounds: Any, entries: Any, is_first: Any, shown: Any, found: Any) -> None:
+    """A node takes part in a partner's burst if one of their rows lies within that busiest period."""
     for node in range(len(found)):
         degrees = largest = 0
         joined = latest = 0.0
         for row in range(bounds[node], bounds[node + 1]):
-            age, partner = entries[row].age, theirs[row - bounds[0]]
+            age, partner = entries[row].age, shown[entries[row].partner]
             degrees += partner.degree * is_first[row]
             largest = max(largest, partner.degree)
             takes_part = (age >= 0) & (age <= partner.peak_age) & (partner.peak_age - age < TICKS)

@@ -16,7 +16,6 @@ GAP = np.inf
 
 _DAY = 86_400
 _STRAYS = 0.01  # share of the dates
-_COLUMNS_A_QUERY = 32
 
 
 @dataclass(frozen=True)
@@ -40,19 +39,6 @@ def stream(
     result = table.db.sql(f"SELECT {', '.join(selected)} FROM {table.sql} {joins}", params=parameters)
     for batch in result.to_arrow_reader(memory.CHUNK_BYTES // (8 * len(selected))):
         yield [np.from_dlpack(column) for column in batch.columns]
-
-
-def node_measures(table: Table, join: str, readings: Sequence[Reading], count: int) -> list[Measure]:
-    """Each node's own cells, with dates still as they were read. `join` gives every row its `node`."""
-    values = memory.allocate((len(readings), count), np.float64)
-    values.fill(np.nan)
-    for first in range(0, len(readings), _COLUMNS_A_QUERY):
-        for nodes, *columns in stream(table, ["node"], join, readings[first : first + _COLUMNS_A_QUERY]):
-            for row, column in zip(values[first:], columns, strict=False):
-                row[nodes] = np.where(np.isfinite(column), column, GAP)
-    return [
-        Measure(one.field.name, row, one.field.categories) for row, one in zip(values, readings, strict=True)
-    ]
 
 
 def as_age(dates: Measure, end: float) -> Measure:
