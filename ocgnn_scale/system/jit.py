@@ -6,11 +6,17 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+AHEAD = 24
+"""Rows by which a loop should `prefetch` ahead, so that it waits for many of them at once."""
 
 # Without reference counts a function cannot allocate, but it is quicker to compile, and slices cost nothing.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -30,6 +36,23 @@ def compiled(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """A function that only compiled functions call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """In a compiled loop, start to load array[index] into the cache. An index past the end does no harm."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        view, word = context.make_array(array)(context, builder, args[0]), ir.IntType(32)
+        offset = builder.mul(
+            context.cast(builder, args[1], index, types.intp), builder.extract_value(view.strides, 0)
+        )
+        address = builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, into all levels, as data
+
+    return types.void(array, index), build
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

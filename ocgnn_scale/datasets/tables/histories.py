@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
 from ocgnn_scale.datasets.tables.history_passes import TICKS
 from ocgnn_scale.system import memory
-from ocgnn_scale.system.jit import compiled, read_only
+from ocgnn_scale.system.jit import AHEAD, compiled, prefetch, read_only
 from ocgnn_scale.system.threads import in_threads
 
 PERIODS = 30
@@ -102,6 +102,8 @@ def _ages(times: NDArray[np.float64], clock: Clock) -> NDArray[np.int32]:
 @compiled
 def _place(nodes: Any, partners: Any, ages: Any, values: Any, places: Any, entries: Any) -> None:
     for row in range(len(nodes)):
+        prefetch(places, nodes[min(row + 2 * AHEAD, len(nodes) - 1)])
+        prefetch(entries, places[nodes[min(row + AHEAD, len(nodes) - 1)]])
         entry = entries[places[nodes[row]]]
         entry.partner, entry.age, entry.value = partners[row], ages[row], values[row]
         places[nodes[row]] += 1
@@ -110,5 +112,6 @@ def _place(nodes: Any, partners: Any, ages: Any, values: Any, places: Any, entri
 @compiled
 def _place_values(nodes: Any, values: Any, places: Any, gathered: Any) -> None:
     for row in range(len(nodes)):
+        prefetch(gathered, places[nodes[min(row + AHEAD, len(nodes) - 1)]])
         gathered[places[nodes[row]]] = values[row]
         places[nodes[row]] += 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ocgnn_scale.system.jit import compiled, inner
+from ocgnn_scale.system.jit import AHEAD, compiled, inner, prefetch
 
 TICKS = 1 << 12
 """To a period. A row's age is counted in these, back from the end of the export. With no date it is -1."""
@@ -105,6 +105,7 @@ def look_at_partners(bounds: Any, entries: Any, is_first: Any, shown: Any, found
         degrees = largest = 0
         joined = latest = 0.0
         for row in range(bounds[node], bounds[node + 1]):
+            prefetch(shown, entries[min(row + AHEAD, len(entries) - 1)].partner)
             age, partner = entries[row].age, shown[entries[row].partner]
             degrees += partner.degree * is_first[row]
             largest = max(largest, partner.degree)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ocgnn_scale.datasets.tables.edge_statistics import COUNT, HIGH, LOW, SQUARES, TOTAL
 from ocgnn_scale.datasets.tables.fields import Field
 from ocgnn_scale.system import memory
-from ocgnn_scale.system.jit import compiled, read_only
+from ocgnn_scale.system.jit import AHEAD, compiled, prefetch, read_only
 
 
 def of_column(
@@ -37,6 +37,7 @@ def _origin(dates: NDArray[np.float64]) -> float:
 @compiled
 def _count_categories(values: Any, nodes: Any, tally: Any) -> None:
     for row in range(len(nodes)):
+        prefetch(tally, nodes[min(row + AHEAD, len(nodes) - 1)])
         if 0 <= values[row] < tally.shape[1]:
             tally[nodes[row], int(values[row])] += 1
 
@@ -44,7 +45,9 @@ def _count_categories(values: Any, nodes: Any, tally: Any) -> None:
 @compiled
 def _add_numbers(values: Any, origin: float, nodes: Any, tally: Any) -> None:
     for row in range(len(nodes)):
-        value, node = values[row], nodes[row]
+        value, node, later = values[row], nodes[row], nodes[min(row + AHEAD, len(nodes) - 1)]
+        prefetch(tally[:, COUNT], later)
+        prefetch(tally[:, SQUARES], later)
         if abs(value) < np.inf:
             term = min(max(value, -1e100), 1e100) - origin
             tally[node, COUNT] += 1
