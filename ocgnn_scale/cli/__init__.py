@@ -8,6 +8,7 @@ import sys
 import typer
 
 from ocgnn_scale import progress
+from ocgnn_scale.cli.backtest import backtest
 from ocgnn_scale.cli.bench import bench
 from ocgnn_scale.cli.demo import demo
 from ocgnn_scale.cli.doctor import doctor
@@ -28,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, score, embed, explain, evaluate, prepare, demo, bench, doctor):
+for command in (train, score, embed, explain, evaluate, backtest, prepare, demo, bench, doctor):
     app.command(cls=StrictCommand)(command)
 
 

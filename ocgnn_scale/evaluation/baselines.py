@@ -26,33 +26,51 @@ _UNLABELLED_POSITIVES = 3_000
 _NEGATIVES = 1_000  # unlabelled nodes fill the known normals up to this many
 
 
+Scorer = Callable[[Array, Nodes], dict[str, Array]]
+"""Each method's scores for some rows. The second argument is their positions in the training graph, or -1."""
+
+
 class Baselines:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, places: Nodes | None = None) -> None:
+        """With `places`, node i is learned from the row `places[i]` of the graph, as dated cases are."""
         from sklearn.decomposition import PCA
 
+        self.projection, self.own_only = None, not graph.num_edges
+        if graph.num_features > _WIDE:
+            some = graph.rows(slice(None, None, -(-graph.num_nodes // _ROWS)))
+            self.projection = PCA(min(_COMPONENTS, len(some)), random_state=0).fit(some)
+        self.columns = self.describe(graph)[slice(None) if places is None else places]
+
+    def describe(self, graph: Graph) -> Array:
+        """The columns of any graph with the same features."""
         x = as_tensor(graph.x).float()
-        if x.shape[1] > _WIDE:
-            some = x[:: -(-len(x) // _ROWS)].numpy()
-            projection = PCA(min(_COMPONENTS, len(some)), random_state=0).fit(some)
-            x = torch.from_numpy(projection.transform(x.numpy())).float()
+        if self.projection is not None:
+            x = torch.from_numpy(self.projection.transform(x.numpy())).float()
         if not x.shape[1]:
             x = as_tensor(graph.degrees).float()[:, None]
+        if self.own_only:
+            return x.numpy()
         neighbors = adjacency(graph, "random-walk")
         near = kernels.aggregate(x, neighbors)
-        self.columns = torch.cat([x, near, kernels.aggregate(near, neighbors)], 1).numpy()
+        return torch.cat([x, near, kernels.aggregate(near, neighbors)], 1).numpy()
 
     def scores(self, roles: Roles, nodes: Nodes, seed: int) -> dict[str, Array]:
-        """Each method's scores at `nodes`. With nothing known, only the isolation forest can run."""
+        """Each method's scores at `nodes`."""
+        return self.fit(roles, seed)(self.columns[nodes], nodes)
+
+    def fit(self, roles: Roles, seed: int) -> Scorer:
+        """Fit every method. With nothing known, only the isolation forest can run."""
         from sklearn.ensemble import IsolationForest
 
-        rng, rows = np.random.default_rng(seed), self.columns[nodes]
+        rng = np.random.default_rng(seed)
         unlabelled = rng.permutation(np.setdiff1d(np.arange(len(self.columns)), roles.known))
         normals = unlabelled[:0] if roles.normals is None else np.union1d(roles.normals, roles.validation)
         normals, cases = rng.permutation(normals)[:_ROWS], rng.permutation(roles.anomalies)[:_ROWS]
         usual = self.columns[normals if len(normals) else unlabelled[:_ROWS]]
-        found = {ISOLATION_FOREST: -IsolationForest(random_state=seed).fit(usual).score_samples(rows)}
+        isolation = IsolationForest(random_state=seed).fit(usual)
 
         negatives = np.concatenate([normals, roles.dismissed])
+        parts, fits = [], []
         if len(cases):
             count = max(0, _NEGATIVES - len(normals))
             parts = [part[:count] for part in np.array_split(unlabelled, 2)] if count else [unlabelled[:0]]
@@ -60,27 +78,32 @@ class Baselines:
         elif len(normals) and len(unlabelled) > 1:
             parts = [part[:_UNLABELLED_POSITIVES] for part in np.array_split(unlabelled, 2)]
             fits = [(negatives, part) for part in parts]
-        else:
-            return found
-        # An unlabelled node that one fit was trained on is scored by the other.
-        unseen = np.stack([~np.isin(nodes, part) for part in parts])
         leaf = 10 if not len(cases) else 5 if len(parts[0]) else 1  # larger where the labels are noisy
-        for name, build in classifiers().items():
-            each = [self._probabilities(build(leaf, seed), *sides, rows) for sides in fits]
-            found[name] = np.average(each, axis=0, weights=unseen)
-        return found
+        fitted = {
+            name: [self._fitted(build(leaf, seed), *sides) for sides in fits]
+            for name, build in classifiers().items()
+            if fits
+        }
 
-    def _probabilities(self, classifier: Any, negatives: Nodes, positives: Nodes, rows: Array) -> Array:
+        def scorer(rows: Array, nodes: Nodes) -> dict[str, Array]:
+            found = {ISOLATION_FOREST: -isolation.score_samples(rows)}
+            # An unlabelled node that one fit was trained on is scored by the other.
+            unseen = np.array([~np.isin(nodes, part) for part in parts])
+            for name, models in fitted.items():
+                each = [model.predict_proba(rows)[:, 1] for model in models]
+                found[name] = np.average(each, axis=0, weights=unseen)
+            return found
+
+        return scorer
+
+    def _fitted(self, classifier: Any, negatives: Nodes, positives: Nodes) -> Any:
         from sklearn.utils.class_weight import compute_sample_weight
 
         target = np.repeat([0, 1], [len(negatives), len(positives)])
         train = self.columns[np.concatenate([negatives, positives])]
         if hasattr(classifier, "steps"):  # a pipeline
-            classifier.fit(train, target)
-        else:
-            classifier.fit(train, target, sample_weight=compute_sample_weight("balanced", target))
-        found: Array = classifier.predict_proba(rows)[:, 1]
-        return found
+            return classifier.fit(train, target)
+        return classifier.fit(train, target, sample_weight=compute_sample_weight("balanced", target))
 
 
 def classifiers() -> dict[str, Callable[[int, int], Any]]:
