@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ocgnn_scale.backtesting.replay import backtest as backtest
     from ocgnn_scale.datasets import load_dataset as load_dataset
     from ocgnn_scale.datasets import load_tables as load_tables
     from ocgnn_scale.errors import InputError as InputError
@@ -22,6 +23,7 @@ _HOMES = {
     "NeighborLoader": "gnn.sampling",
     "StreamingQuantile": "gnn.quantile",
     "TrainingError": "errors",
+    "backtest": "backtesting.replay",
     "evaluate": "evaluation.comparison",
     "load_dataset": "datasets",
     "load_tables": "datasets",
