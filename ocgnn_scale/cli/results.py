@@ -13,6 +13,7 @@ from ocgnn_scale.decision.groups import Groups, with_groups
 from ocgnn_scale.engine import Nodes
 from ocgnn_scale.evaluation.metrics import flag_metrics, ranking_metrics
 from ocgnn_scale.fitting import Fit, Stopwatch
+from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.report.findings import MAP_NODES, TRAINING_CARDS, Card, Findings, Known
 from ocgnn_scale.report.page import write_report
 from ocgnn_scale.report.results import write_scores
@@ -35,12 +36,14 @@ def write_results(
         write_scores(folder / SCORES, found.run.graph, grouped if flags else found.columns)
         write_report(folder / REPORT, findings)
     graph = found.run.graph
+    ranks_edges = isinstance(graph, EdgeGraph)
     metrics = quality | {
         "rule": protocol.rule,
         "known": protocol.roles.counts(),
         "out_of_fold": protocol.out_of_fold,
         "nodes": graph.num_nodes,
-        "edges": graph.num_edges,
+        "edges": graph.num_nodes if ranks_edges else graph.num_edges,
+        "ranked": "edges" if ranks_edges else "nodes",
         "test_nodes": len(protocol.test),
         "flagged": int(found.columns["flagged"].sum()),
         "groups": len(groups),

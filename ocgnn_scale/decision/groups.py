@@ -7,11 +7,16 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.decision.budget import highest
 from ocgnn_scale.decision.coincidences import edge_links, timed_links
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.decision.links import CHANCE, Indices, Links, places_of, structural_links
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph
+from ocgnn_scale.graph.sets import union, without
+
+MOST_GROUPED = 250_000
+"""Of more alerts than this, the lowest are in no group."""
 
 _STRONG = CHANCE / 4  # a weaker link counts only as an alert's best, so that it cannot fuse two groups
 _LARGEST = 100  # alerts in a group, beyond which it is cut at its weaker links
@@ -45,13 +50,12 @@ def group_alerts(graph: Graph, alerts: Indices, earlier: Indices | None = None) 
     A ring is often alerted over several days, so `earlier` alerts and known cases join groups and link them.
     """
     alerts = np.asarray(alerts, np.int64)
-    earlier = alerts[:0] if earlier is None or not len(alerts) else np.setdiff1d(earlier, alerts)
+    earlier = alerts[:0] if earlier is None or not len(alerts) else without(union(earlier), alerts)
     everyone = np.concatenate([alerts, earlier])
     # Today's alerts are fewer, so a link between two of them says more than it does among all.
     lists = [alerts] * bool(len(alerts)) + [everyone] * bool(len(earlier))
     labels = _components(len(everyone), chain.from_iterable(_links(graph, nodes) for nodes in lists))
-    numbers = np.cumsum(labels == np.arange(len(labels)), dtype=np.int32)[labels]
-    joined = labels[len(alerts) :] < len(alerts)
+    numbers, joined = _numbered(labels), labels[len(alerts) :] < len(alerts)
     return Groups(alerts, numbers[: len(alerts)], earlier[joined], numbers[len(alerts) :][joined])
 
 
@@ -59,16 +63,40 @@ def with_groups(
     graph: Graph, columns: Columns, nodes: Indices | None = None, earlier: Indices | None = None
 ) -> tuple[Columns, Groups]:
     """The results at `nodes`, or at all, with "group" as their last column."""
-    rows = np.flatnonzero(columns["flagged"])
-    alerts = rows
-    if (
-        nodes is not None
-    ):  # in the graph's order and without repeats, so that the list's order is of no account
-        alerts, firsts = np.unique(nodes[rows], return_index=True)
-        rows = rows[firsts]
-    groups = group_alerts(graph, alerts[np.argsort(-columns["score"][rows], kind="stable")], earlier)
+    alerts = highest(columns["score"], MOST_GROUPED, columns["flagged"])
+    if nodes is not None:  # which may have repeats
+        alerts = nodes[alerts[np.sort(np.unique(nodes[alerts], return_index=True)[1])]]
+    groups = group_alerts(graph, alerts, earlier)
     column = groups.column(graph.num_nodes)
     return columns | {"group": column if nodes is None else column[nodes]}, groups
+
+
+class GroupsOverTime:
+    """Groups of alerts that are raised a period at a time, on graphs in which each node keeps its position.
+
+    Two alerts are compared once, on the graph of the day on which the later one is raised.
+    """
+
+    def __init__(self) -> None:
+        self.alerts: Indices = np.empty(0, np.int64)
+        self._found: list[Links] = []
+
+    def add(self, graph: Graph, alerts: Indices) -> None:
+        """Take one period's alerts, none of which was raised before."""
+        before, self.alerts = len(self.alerts), np.concatenate([self.alerts, alerts])
+        for start in {0, before} if len(alerts) else ():
+            for first, second, chance in _links(graph, self.alerts[start:]):
+                links = Links(first + start, second + start, chance)
+                is_new = np.maximum(links.first, links.second) >= before
+                self._found.append(links.where(is_new & (chance <= CHANCE)))
+
+    def numbers(self) -> NDArray[np.int32]:
+        """The group of each alert so far, in the order in which they were added."""
+        return _numbered(_components(len(self.alerts), self._found))
+
+
+def _numbered(labels: Indices) -> NDArray[np.int32]:
+    return np.cumsum(labels == np.arange(len(labels)), dtype=np.int32)[labels]
 
 
 def _links(graph: Graph, alerts: Indices) -> Iterator[Links]:

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.decision.drift import Drift
 from ocgnn_scale.engine.split import no_nodes
 from ocgnn_scale.graph.graph import Graph
+from ocgnn_scale.graph.sets import union, without
 
 TRAINING_CARDS, SCORING_CARDS = 20, 50
 """The most cards in the report of `train`, and in that of `score`."""
@@ -61,12 +61,12 @@ class Known:
     @property
     def suspected(self) -> NDArray[Any]:
         """Those that may join a group of new alerts."""
-        return np.union1d(self.cases, np.setdiff1d(self.alerted, self.dismissed))
+        return union(self.cases, without(self.alerted, self.dismissed))
 
     @property
     def left_out(self) -> NDArray[Any]:
         """Those that are not alerted again."""
-        return np.union1d(self.suspected, self.dismissed)
+        return union(self.cases, self.alerted, self.dismissed)
 
 
 @dataclass(frozen=True)
