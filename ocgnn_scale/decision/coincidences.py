@@ -16,6 +16,7 @@ from ocgnn_scale.graph.events import Events
 
 _LAGS = 3  # how many of the alerts' following edges at a node an edge is compared with
 _BATCH = 1 / 500  # of a relation's span: the time over which a payroll may be spread
+_REGULAR = 0.3  # of that span
 _SAMPLED = 100_000  # edges that show what is usual
 _NEAREST = 0.002  # amounts that are nearer than this share of all amounts are no more alike
 _TWO_WAYS = 4  # a product of two chances, of time and of amount, is small more often than one chance is
@@ -86,6 +87,7 @@ def _links(
     passes = within & (ends.sends[one] | ends.sends[two])
     limit = np.where(passes, np.where(middle[one] >= 0, np.inf, BUSY), POPULAR)
     kept = (partner_counts(graph, events, sides[0])[nodes] <= limit) & (trio[1] >= 0)
+    kept[kept] = ~_are_regular(events, ends, len(counts), np.stack([one[kept], two[kept]])).all(axis=0)
     # A payroll pays many at once, so that no two of its payments are a coincidence.
     one, two, gaps = one[kept], two[kept], gaps[kept]
     reach = np.stack([gaps, gaps.clip(min=_BATCH * (events.times[-1] - events.times[0]))])
@@ -123,6 +125,18 @@ def _count(
     keys = np.sort(np.concatenate([column[at].astype(np.int64) << 33 | at for column, at in found]))
     first, last = events.times.searchsorted(start), events.times.searchsorted(end, "right")
     return keys.searchsorted(nodes << 33 | last) - keys.searchsorted(nodes << 33 | first)
+
+
+def _are_regular(events: Events, ends: _Ends, size: int, chosen: Indices) -> NDArray[np.bool_]:
+    """Whether the pair of each `chosen` edge is in touch over much of the time, as for a salary or a rent."""
+    wanted = np.zeros(size, bool)
+    wanted[ends.nodes[chosen]] = True
+    near = among(wanted, ends.nodes)
+    keys = ends.nodes[near] << 32 | ends.others[near]
+    order, own = keys.argsort(kind="stable"), ends.nodes[chosen] << 32 | ends.others[chosen]
+    keys, times = keys[order], events.times[ends.edges[near[order]]]
+    lengths = times[keys.searchsorted(own, "right") - 1] - times[keys.searchsorted(own)]
+    return np.asarray(lengths > _REGULAR * (events.times[-1] - events.times[0]))
 
 
 def _sizes(amounts: Floats) -> NDArray[np.float32]:

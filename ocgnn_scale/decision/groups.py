@@ -77,8 +77,9 @@ class GroupsOverTime:
     Two alerts are compared once, on the graph of the day on which the later one is raised.
     """
 
-    def __init__(self) -> None:
-        self.alerts: Indices = np.empty(0, np.int64)
+    def __init__(self, cases: Indices) -> None:
+        """Known `cases` are in no group, but link the alerts around them."""
+        self.alerts, self._cases = np.asarray(cases, np.int64), len(cases)
         self._found: list[Links] = []
 
     def add(self, graph: Graph, alerts: Indices) -> None:
@@ -92,7 +93,9 @@ class GroupsOverTime:
 
     def numbers(self) -> NDArray[np.int32]:
         """The group of each alert so far, in the order in which they were added."""
-        return _numbered(_components(len(self.alerts), self._found))
+        labels = _components(len(self.alerts), self._found)[self._cases :]
+        _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
+        return _numbered(firsts[inverse])
 
 
 def _numbered(labels: Indices) -> NDArray[np.int32]:

@@ -22,8 +22,9 @@ CHANCE = 0.01
 """A link counts if an alert would have at most this many like it by chance."""
 
 POPULAR = 12
-"""A partner of more nodes than this joins nobody, unless at least half of them are alerts."""
+"""A partner of more nodes than this joins nobody, unless nearly all of them are alerts."""
 
+_NEARLY_ALL = 0.8
 _PARTS = 3.001  # of a node's whole flow, of which one is enough
 _WEDGES = 6  # how many of an alert's other alerted neighbours each one is tested against
 _CLUSTERING = 0.1  # the share of their partners that two ordinary neighbours are taken to have in common
@@ -58,8 +59,12 @@ def structural_links(graph: Graph, alerts: Indices, places: Indices) -> Iterator
     for ties in ties_of(graph, alerts):
         if len(ties.alerts):
             share = len(ties.alerts) / float(ties.degrees.sum(dtype=np.float64))
-            yield _shared_partners(ties, share, graph.num_nodes)
-            if ties.partner_type == graph.node_type:
+            shared = _shared_partners(ties, share, graph.num_nodes)
+            if ties.partner_type != graph.node_type:
+                yield shared
+            else:
+                # A model raises the scores around an odd node, so its neighbours are often alerted together.
+                yield shared._replace(chance=shared.chance.clip(min=CHANCE / 2))
                 direct = large_flows(ties, share, places)
                 yield direct
                 yield _dense_links(direct, ties.degrees[alerts], share)
@@ -70,6 +75,11 @@ def places_of(alerts: Indices, num_nodes: int) -> Indices:
     places = np.full(num_nodes, -1, np.int32)
     places[alerts] = np.arange(len(alerts))
     return places
+
+
+def is_private(degree: Any, alerts: Any) -> Any:
+    """Whether a partner of so many nodes may join the `alerts` among them."""
+    return (degree <= POPULAR) | (alerts >= _NEARLY_ALL * degree)
 
 
 def at_least(count: NDArray[Any], expected: NDArray[Any]) -> Floats:
@@ -122,7 +132,7 @@ def _shared_partners(ties: Ties, share: float, num_nodes: int) -> Links:
     """Alerts around one partner that few others have, such as a device."""
     counts = np.bincount(ties.partners, minlength=len(ties.degrees))
     shared = np.flatnonzero(counts > 1)
-    shared = shared[(ties.degrees[shared] <= POPULAR) | (2 * counts[shared] >= ties.degrees[shared])]
+    shared = shared[is_private(ties.degrees[shared], counts[shared])]
     others, degrees = counts[shared] - 1, ties.degrees[shared]
     usual = edges_to_shared(ties.degrees)[degrees.clip(max=POPULAR + 1)] / num_nodes
     chance = usual * others * at_least(others, (degrees - 1) * share)

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ocgnn_scale.decision.activity import Activity, Side
 from ocgnn_scale.decision.coincidences import BUSY
-from ocgnn_scale.decision.links import POPULAR, Indices, ties_of
+from ocgnn_scale.decision.links import Indices, is_private, ties_of
 from ocgnn_scale.decision.wording import edge_name
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.events import Events
@@ -102,7 +101,7 @@ def untimed(graph: Graph, cards: Sequence[Sequence[int]]) -> list[list[Edge]]:
             partners = ties.partners[own]
             _, inverse, counts = np.unique(partners, return_inverse=True, return_counts=True)
             is_inner = np.isin(partners, card) & (ties.partner_type == graph.node_type)
-            is_shared = (counts[inverse] > 1) & _is_rare(ties.degrees[partners], counts[inverse])
+            is_shared = (counts[inverse] > 1) & is_private(ties.degrees[partners], counts[inverse])
             for at, inner in zip(
                 own[is_inner | is_shared][:_MOST], is_inner[is_inner | is_shared], strict=False
             ):
@@ -152,7 +151,7 @@ def _linking(graph: Graph, sides: list[tuple[int, Side]], inner: list[int]) -> I
     for partner, count in sharing.most_common(_PARTNERS):
         parts = [(node, side.edges[side.partners == partner]) for node, side in sides]
         degree = partner_degree(graph, (first.partner_type, partner), first.events.key[1])
-        if not within and _is_rare(degree, count):
+        if not within and is_private(degree, count):
             yield from (edges for _, edges in parts)
         elif within and degree <= BUSY:
             # A partner of their own type joins them by a passing contact at one time, and not by a salary.
@@ -176,7 +175,3 @@ def _near_links(graph: Graph, found: list[tuple[int, Indices, int]]) -> list[tup
         )
         placed.append((relation, edges, ASIDE if is_far else weight))
     return placed
-
-
-def _is_rare(degree: int | Indices, sharing: int | Indices) -> NDArray[np.bool_]:
-    return np.asarray((degree <= POPULAR) | (2 * sharing >= degree))
