@@ -25,7 +25,7 @@ def as_of(
 
     Only the edges of the last `window` are read, and a node that has no row or edge by then is left out. With
     the `encoding` of a model, the features are that model's and so is the window. Without one, they are
-    fitted afresh on what is left. The graph keeps its earlier rows, so a result can be cut again.
+    fitted afresh on what is left. A result keeps the earlier rows too, so it can be cut again.
 
     If `entity` names a relation, the graph is made for ranking its edges. With `same_nodes`, every node of
     `graph` keeps its position, any others follow, and no history is refused as too short.
@@ -45,6 +45,8 @@ def as_of(
         )
     if until is not None:
         until = min(parse_moment(until, in_steps), np.inf if graph.until is None else graph.until)
+    if window is None and (not encoding or encoding == graph.encoding):
+        window = graph.window
     ranks_edges = graph.names_relation(entity)
     is_same = until in (None, graph.until) and (
         window is None or ranks_edges or parse_duration(window, in_steps) == graph.window
