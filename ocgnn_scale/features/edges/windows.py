@@ -27,7 +27,7 @@ class Counts(NamedTuple):
     to_source: Array
     from_target: Array
     back: Array
-    """From the target to the source."""
+    """From the target to the source. A loop has no other direction."""
     targets_of_source: Array
     """Distinct ones, as are all that follow."""
     sources_of_target: Array
