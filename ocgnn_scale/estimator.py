@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ocgnn_scale import progress
-from ocgnn_scale.datasets import as_graph
+from ocgnn_scale.datasets import as_graph, as_of
+from ocgnn_scale.datasets.alignment import Alignment
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
 from ocgnn_scale.decision.budget import checked_top, locate_excluded, within_budget
@@ -32,6 +33,7 @@ from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.gnn.training.loop import EpochCallback
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph, for_entity
+from ocgnn_scale.graph.times import Moment
 from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.scoring import Scoring
@@ -66,6 +68,9 @@ class OCGNN(Settings):
     same call with `ranks` from `join_ranks()`. Where `entity` names a relation with times, its edges take
     the place of the nodes throughout, in the order of their table.
 
+    With `until`, a method reads nothing from that moment on, and the model reads only its `window`. Results
+    still follow the nodes of the graph that was given, with a score of NaN for one that does not exist then.
+
     `encoder` may also be any `nn.Module` with PyG's `forward(x, edge_index)`, of which a copy is trained.
     `loss(distances, radius2)` takes the place of the one-class loss; both of its arguments are squared.
 
@@ -85,6 +90,7 @@ class OCGNN(Settings):
         anomalies: Any = None,
         *,
         dismissed: Any = None,
+        until: Moment | None = None,
         label_use: str | None = None,
         protocol: Protocol | None = None,
         callback: EpochCallback | None = None,
@@ -101,13 +107,16 @@ class OCGNN(Settings):
         """
         # Release 0.1.0 read every graph as a plain one, so its checkpoints go on with that.
         typed = checkpoint is None or not is_format_1(Path(checkpoint))
-        graph = as_graph(graph, directed=self.directed, typed=typed)
-        graph = for_entity(graph, self.values()["entity"])
+        entity = self.values()["entity"]
+        given = as_graph(graph, directed=self.directed, typed=typed, entity=entity)
+        graph = for_entity(as_of(given, until, self.values()["window"], entity=entity), entity)
         graph = graph if typed else graph.entity_alone()
         graph = graph if checkpoint is None else as_checkpointed(graph, Path(checkpoint), ranks)
-        lists, notes = locate_lists(
-            graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
-        )
+        aligned = Alignment(given, graph)
+        if protocol is not None and aligned.positions is not None:
+            raise InputError("the protocol counts nodes that are left out; choose it on as_of(graph, ...)")
+        known = {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
+        lists, notes = locate_lists(graph, {name: aligned.nodes(nodes) for name, nodes in known.items()})
         for note in notes:
             warnings.warn(note, stacklevel=3)
         if protocol is None:
@@ -141,7 +150,8 @@ class OCGNN(Settings):
         found = training.run(on_epoch if callback else None)
         self.model_, self.history_ = found.model, found.history
         self.protocol_, self.test_scores_ = protocol, found.tested["score"]
-        self.decision_scores_, self.labels_ = found.columns["score"], _labels(found.columns)
+        columns = _spread(aligned, found.columns)
+        self.decision_scores_, self.labels_ = columns["score"], _labels(columns)
         return self
 
     @_plain_torch()
@@ -154,6 +164,7 @@ class OCGNN(Settings):
         top: int | None = None,
         exclude: Any = None,
         since: Any = None,
+        until: Moment | None = None,
         ranks: Ranks = SOLO,
     ) -> Columns:
         """The columns of `scores.csv`, in the order of the graph's nodes, or of `nodes`.
@@ -168,18 +179,24 @@ class OCGNN(Settings):
         top = checked_top(top, false_alarm_rate)
         if false_alarm_rate is not None:
             self._model().calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
-        scoring = self._scoring(graph, nodes, ranks, flags=True, since=since)
-        excluded = locate_excluded(scoring.graph, exclude)
+        aligned = self._aligned(graph, until)
+        scoring = self._scoring(aligned, nodes, ranks, flags=True, since=since)
+        excluded = locate_excluded(scoring.graph, aligned.nodes(exclude))
         columns = scoring.table(self._compare(scoring, false_alarm_rate))
-        return within_budget(columns, scoring.nodes, top, excluded)
+        columns = within_budget(columns, scoring.nodes, top, excluded)
+        return _spread(aligned, columns) if nodes is None else columns
 
     @_plain_torch()
-    def decision_function(self, graph: Any, nodes: Any = None, *, since: Any = None) -> NDArray[np.float32]:
+    def decision_function(
+        self, graph: Any, nodes: Any = None, *, since: Any = None, until: Moment | None = None
+    ) -> NDArray[np.float32]:
         """Scores, on any graph with the same features. Higher is more anomalous.
 
         Given `nodes`, only their neighbourhoods are read, and the scores are those of the full pass.
         """
-        return self._scoring(graph, nodes, SOLO, flags=False, since=since).scores()
+        aligned = self._aligned(graph, until)
+        scores = self._scoring(aligned, nodes, SOLO, flags=False, since=since).scores()
+        return aligned.spread(scores) if nodes is None else scores
 
     def predict(
         self,
@@ -190,32 +207,41 @@ class OCGNN(Settings):
         top: int | None = None,
         exclude: Any = None,
         since: Any = None,
+        until: Moment | None = None,
     ) -> NDArray[np.int64]:
         """1 for a flagged node, else 0. Under the classify objective, the class."""
         return _labels(
             self.score_table(
-                graph, nodes, false_alarm_rate=false_alarm_rate, top=top, exclude=exclude, since=since
+                graph,
+                nodes,
+                false_alarm_rate=false_alarm_rate,
+                top=top,
+                exclude=exclude,
+                since=since,
+                until=until,
             )
         )
 
     @_plain_torch()
-    def embed(self, graph: Any, nodes: Any = None, *, ranks: Ranks = SOLO) -> NDArray[np.float32]:
+    def embed(
+        self, graph: Any, nodes: Any = None, *, until: Moment | None = None, ranks: Ranks = SOLO
+    ) -> NDArray[np.float32]:
         """[nodes, embedding_dim] exact embeddings. Under the classify objective, the logits."""
-        return self._scoring(graph, nodes, ranks, flags=False).embeddings()
+        aligned = self._aligned(graph, until)
+        embeddings = self._scoring(aligned, nodes, ranks, flags=False).embeddings()
+        return aligned.spread(embeddings) if nodes is None else embeddings
 
     @_plain_torch()
-    def explain(self, graph: Any, nodes: Any, *, ranks: Ranks = SOLO) -> list[Explanation]:
+    def explain(
+        self, graph: Any, nodes: Any, *, until: Moment | None = None, ranks: Ranks = SOLO
+    ) -> list[Explanation]:
         """For each of `nodes`, the base detectors, the features and the neighbours that drive its score."""
-        scoring = self._scoring(graph, nodes, ranks, flags=True)
+        scoring = self._scoring(self._aligned(graph, until), nodes, ranks, flags=True)
         return scoring.explain(self._compare(scoring))
 
-    def graph_for(self, graph: Any) -> Graph:
-        """The graph as the model reads it. Its nodes are the rows of the results, and may be edges."""
-        model = self._model()
-        whole = as_graph(
-            graph, directed=model.settings.directed, encoding=model.encoding or {}, typed=model.is_typed
-        )
-        return model.conform(whole, warnings.warn)
+    def graph_for(self, graph: Any, until: Moment | None = None) -> Graph:
+        """The graph as the model reads it. Its nodes are those that get a score, and may be edges."""
+        return self._aligned(graph, until).seen
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder. It replaces a saved model, but a finished run's only if asked."""
@@ -276,21 +302,34 @@ class OCGNN(Settings):
         model.settings = replace(model.settings, device=self.device, backend=self.backend)
         return model
 
+    def _aligned(self, graph: Any, until: Moment | None) -> Alignment:
+        model = self._model()
+        encoding = model.encoding or {}
+        given = as_graph(graph, directed=model.settings.directed, encoding=encoding, typed=model.is_typed)
+        window = model.settings.window if given.window is None and not isinstance(model, EdgeModel) else None
+        return Alignment(given, model.conform(as_of(given, until, window, encoding), warnings.warn))
+
     def _scoring(
-        self, graph: Any, nodes: Any, ranks: Ranks, *, flags: bool, since: Any = None
+        self, aligned: Alignment, nodes: Any, ranks: Ranks, *, flags: bool, since: Any = None
     ) -> Scoring | EdgeScoring:
-        model, whole = self._model(), self.graph_for(graph)
+        model, whole = self._model(), aligned.seen
         if isinstance(model, EdgeModel) and isinstance(whole, EdgeGraph):
             return EdgeScoring(model, whole, whole.chosen(nodes, since), ranks)
         if since is not None:
             raise InputError("since chooses among edges, but this model ranks nodes; see until and window")
-        return Scoring(model, whole, None if nodes is None else whole.locate(nodes), ranks, flags=flags)
+        return Scoring(
+            model, whole, None if nodes is None else whole.locate(aligned.nodes(nodes)), ranks, flags=flags
+        )
 
     def _compare(self, scoring: Scoring | EdgeScoring, false_alarm_rate: float | None = None) -> Cut:
         cut, self.drift_ = scoring.compare(false_alarm_rate)
         for note in self.drift_.notes:
             progress.say(note)
         return cut
+
+
+def _spread(aligned: Alignment, columns: Columns) -> Columns:
+    return {name: aligned.spread(values) for name, values in columns.items()}
 
 
 def _labels(columns: Columns) -> NDArray[np.int64]:

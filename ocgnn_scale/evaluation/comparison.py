@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale import progress
-from ocgnn_scale.datasets import as_graph
+from ocgnn_scale.datasets import as_graph, as_of
+from ocgnn_scale.datasets.alignment import Alignment
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Nodes, Protocol, choose_protocol, default_label_use
 from ocgnn_scale.edge_model import EdgeModel
@@ -83,8 +84,11 @@ def evaluate(
     """
     detector = OCGNN() if detector is None else detector
     entity = detector.values()["entity"]
-    graph = for_entity(as_graph(graph, directed=detector.directed, entity=entity), entity)
-    lists, notes = locate_lists(graph, {"normals": normals, "anomalies": anomalies, "dismissed": dismissed})
+    given = as_graph(graph, directed=detector.directed, entity=entity)
+    graph = for_entity(as_of(given, None, detector.values()["window"], entity=entity), entity)
+    known = {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
+    aligned = Alignment(given, graph)
+    lists, notes = locate_lists(graph, {name: aligned.nodes(nodes) for name, nodes in known.items()})
     reveals = known_normals is not None or known_anomalies is not None
     if reveals and label_use == "train":
         raise InputError("known_normals and known_anomalies keep labels back, so label_use cannot be train")
