@@ -5,6 +5,7 @@
 
 FOLDER holds NAME.npz files with `x`, `edge_index` and `y`, and tables/NAME/ with edges.parquet and
 nodes.parquet. Each run adds lines to the results file. `--again default` first removes that method's lines.
+`--graph NAME` limits both to one graph.
 The tables of the committed results file are also written to docs/quality.md.
 """
 
@@ -155,18 +156,27 @@ def main() -> None:
         "--cache", type=Path, default=Path("runs/peers"), help="where PyGOD's scores are kept"
     )
     parser.add_argument("--again", action="append", default=[], help="a method to measure afresh")
+    parser.add_argument("--graph", action="append", help="measure only this graph")
     options = parser.parse_args()
     if options.data:
         if not (graphs := graphs_in(options.data)):
             parser.error(f"{options.data} holds no .npz file")
-        kept = [row for row in read(options.results) if Run(*_run_of(row)).method not in options.again]
+        chosen = {name: path for name, path in graphs.items() if name in (options.graph or graphs)}
+        if not chosen:
+            parser.error(f"{options.data} holds only {', '.join(graphs)}")
+        kept = [
+            row
+            for row in read(options.results)
+            if Run(*_run_of(row)).method not in options.again
+            or row["graph"] not in (options.graph or [row["graph"]])
+        ]
         done = set(map(_run_of, kept))
         options.results.parent.mkdir(parents=True, exist_ok=True)
         with options.results.open("w", newline="", buffering=1) as file:
             writer = csv.DictWriter(file, [*Run._fields, *FIGURES], lineterminator="\n")
             writer.writeheader()
             writer.writerows(kept)
-            for run in planned(graphs):
+            for run in planned(chosen):
                 if tuple(map(str, run)) not in done:
                     writer.writerows(measure(run, graphs[run.graph], options.cache))
     sections = tables(read(options.results))

@@ -20,7 +20,7 @@ class UnusualBehavior(Detector):
     """The sum over some columns of max(0, −log(the share of nodes that reach the value) − 3).
 
     These are ECOD's upper tails (Li et al., 2022), without the bulk, whose noise over many columns would hide
-    a few rare values. The columns set a node against its own past, so a large account is not unusual as such.
+    a few rare values. Most of the columns set a node against its own past, so its size counts for little.
     """
 
     name, reads, prior = "behavior", ("scaled",), 12.0

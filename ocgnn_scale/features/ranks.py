@@ -22,7 +22,7 @@ def quantile_cuts(rows: Tensor, count: int) -> Tensor:
 
 
 def tail_cuts(rows: Tensor, count: int) -> Tensor:
-    """Likewise, but evenly spaced in their log odds, so that the top 1% gets as many as the 9% below it."""
+    """Likewise, but evenly spaced in their log odds, so that the upper tail is told apart finely."""
     ordered = rows.T.contiguous().sort().values
     shares = torch.linspace(_LOWEST_ODDS, math.log(len(rows)), count - 1).sigmoid()
     return _cuts_after(ordered, (torch.cat([shares, torch.ones(1)]) * (len(rows) - 1)).long())

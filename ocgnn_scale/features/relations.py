@@ -25,6 +25,6 @@ def entity_features(signature: Signature) -> tuple[list[Operator], str, list[str
 
 
 def signal_columns(signature: Signature) -> list[int]:
-    """The places of the entity's features in which a high value marks a change in behaviour."""
+    """The places of the entity's features in which a high value is a sign of unusual behaviour."""
     names = {one["name"] for one in signature.entity_encoding.get("encoders", ()) if one.get("is_signal")}
     return [place for place, name in enumerate(signature.labels) if name in names]

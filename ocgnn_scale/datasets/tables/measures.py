@@ -27,7 +27,7 @@ class Measure:
     generation: int = 0
     """For a statistic of behavior.py, the first generation of encodings that has it."""
     is_signal: bool = False
-    """Whether a high value marks a change in behaviour, whatever the node's size."""
+    """Whether a high value is a sign of unusual behaviour."""
 
 
 def stream(
