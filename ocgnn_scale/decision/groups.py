@@ -18,7 +18,7 @@ from ocgnn_scale.graph.sets import union, without
 MOST_GROUPED = 250_000
 """Of more alerts than this, the lowest are in no group."""
 
-_STRONG = CHANCE / 4  # a weaker link counts only as an alert's best, so that it cannot fuse two groups
+_STRONG = CHANCE / 4
 _LARGEST = 100  # alerts in a group, beyond which it is cut at its weaker links
 
 
@@ -117,11 +117,7 @@ def _components(count: int, found: Iterable[Links]) -> Indices:
     if not parts:
         return np.arange(count)
     links = Links(*map(np.concatenate, zip(*parts, strict=True)))
-    links = links.where(links.first != links.second)
-    best = np.full(count, np.inf)
-    for ends in links[:2]:
-        np.minimum.at(best, ends, links.chance)
-    links = links.where(links.chance <= np.maximum(best[links.first], best[links.second]).clip(min=_STRONG))
+    links = _without_bridges(count, links.where(links.first != links.second))
     labels = _first_connected(np.arange(count), links)
     while True:
         large = np.bincount(labels)[labels] > _LARGEST
@@ -136,6 +132,24 @@ def _components(count: int, found: Iterable[Links]) -> Indices:
             return labels
         links = links.where(~weaker | (links.chance < np.median(links.chance[weaker])))
         labels = _first_connected(np.where(large, np.arange(count), labels), links)
+
+
+def _without_bridges(count: int, links: Links) -> Links:
+    """Weak links never fuse two groups that strong ones hold together.
+
+    They join the other alerts to each other, and each such cluster to one of those groups, by its best link.
+    """
+    strong, is_held = links.chance <= _STRONG, np.zeros(count, bool)
+    is_held[links.first[strong]] = is_held[links.second[strong]] = True
+    first_held, second_held = is_held[links.first], is_held[links.second]
+    loose = ~(first_held | second_held)
+    clusters = _first_connected(np.arange(count), links.where(loose))
+    joining = np.flatnonzero(first_held != second_held)
+    joining = joining[links.chance[joining].argsort(kind="stable")]
+    ends = np.where(first_held[joining], links.second[joining], links.first[joining])
+    kept = strong | loose
+    kept[joining[np.unique(clusters[ends], return_index=True)[1]]] = True
+    return links.where(kept)
 
 
 def _first_connected(labels: Indices, links: Links) -> Indices:

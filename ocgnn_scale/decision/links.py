@@ -140,9 +140,9 @@ def _shared_partners(ties: Ties, share: float, num_nodes: int) -> Links:
     kept[shared[chance <= CHANCE]] = True
     chosen = np.flatnonzero(kept[ties.partners])
     partners, members = shared.searchsorted(ties.partners[chosen]), ties.alerts[chosen]
-    one_member = np.empty(len(shared), members.dtype)
-    one_member[partners] = members
-    return Links(one_member[partners], members, chance[partners])
+    firsts = np.full(len(shared), num_nodes, members.dtype)
+    np.minimum.at(firsts, partners, members)
+    return Links(firsts[partners], members, chance[partners])
 
 
 def edges_to_shared(degrees: NDArray[Any]) -> Floats:
