@@ -16,7 +16,7 @@ PEERS = ROOT / ".peers"
 FIRST_RELEASE = "e227303"
 
 CONDA = {
-    "pyg": "python=3.11 pyg-lib=0.4.*=cpu* pytorch=2.7.*=cpu_mkl* pytorch_sparse pytorch_scatter "
+    "pyg": "python=3.12 pyg-lib=0.4.*=cpu* pytorch=2.7.*=cpu_mkl* pytorch_sparse pytorch_scatter "
     "pytorch_geometric scikit-learn numba pyarrow pip",
     "dgl": "dgl=2.2.1=py* pytorch=*=cpu_mkl* numpy<2 torchdata<0.8 pandas pyarrow pydantic pyyaml",
 }

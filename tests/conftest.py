@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.pyg_support import adapt_pyg
+
+adapt_pyg()
+
 if not torch.cuda.is_available():  # Triton reads this once, when it is first imported
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
