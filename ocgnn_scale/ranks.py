@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -16,8 +16,6 @@ from torch.distributed.rendezvous import rendezvous
 from ocgnn_scale import progress
 from ocgnn_scale.errors import InputError, RankError
 from ocgnn_scale.system import membership, memory
-
-Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
 _SMALL_BYTES = 1 << 20  # up to here latency is all the cost, and gloo gathers in fewer rounds than it reduces
@@ -111,15 +109,15 @@ class Ranks:
         """Return when every rank has come this far."""
         self.sum(torch.zeros(1))
 
-    def on_rank_zero(self, work: Callable[[], Result]) -> Result:
+    def on_rank_zero[Result](self, work: Callable[[], Result]) -> Result:
         """Rank 0 does the work, and every rank gets its result or its error."""
         return self._delegate(work, 0)
 
-    def on_local_rank_zero(self, work: Callable[[], Result]) -> Result:
+    def on_local_rank_zero[Result](self, work: Callable[[], Result]) -> Result:
         """Likewise, by the first rank of each machine."""
         return self._delegate(work, self.rank - self.local_rank)
 
-    def _delegate(self, work: Callable[[], Result], worker: int) -> Result:
+    def _delegate[Result](self, work: Callable[[], Result], worker: int) -> Result:
         if self.size == 1:
             return work()
         outcome: Any = None

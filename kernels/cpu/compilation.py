@@ -5,19 +5,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # Fused multiply-adds and reordered sums are welcome. Assuming that there is no NaN would hide divergence.
 _OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def compiled(function: Function, **options: bool) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """A kernel that Python calls. It is kept on disk, where some folder is writable."""
     kernel = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # no folder is writable
@@ -25,22 +23,22 @@ def compiled(function: Function, **options: bool) -> Function:
     return cast(Function, kernel)
 
 
-def compiled_leaf(function: Function) -> Function:
+def compiled_leaf[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that Python calls, and that allocates nothing. It is quicker both to compile and to call."""
     return compiled(function, _nrt=False)
 
 
-def inner(function: Function, **options: bool) -> Function:
+def inner[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """A function that only kernels call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function))
 
 
-def leaf(function: Function, **options: bool) -> Function:
+def leaf[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """An inner function that allocates nothing, and so needs no atomic reference counts of its arrays."""
     return inner(function, _nrt=False, **options)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A leaf that is too small to be worth a call."""
     return leaf(function, forceinline=True)
 

@@ -1,14 +1,13 @@
 """What fitting is told about the nodes."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 Nodes = NDArray[np.int64]
-Positions = TypeVar("Positions", Nodes, Tensor)
 
 SAMPLE = 20_000
 """Rows of each kind that a statistic is fitted on, at most."""
@@ -23,7 +22,7 @@ def sample(nodes: Nodes | int, rng: np.random.Generator, size: int = SAMPLE) -> 
     return np.arange(nodes) if isinstance(nodes, int) else np.sort(nodes)
 
 
-def fold_of(nodes: Positions) -> Positions:
+def fold_of[Positions: (Nodes, Tensor)](nodes: Positions) -> Positions:
     """Each node's fold for cross-fitting: the top two bits of Knuth's multiplicative hash of its position."""
     return (nodes * 2_654_435_761 >> 30) % FOLDS
 

@@ -13,15 +13,13 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ocgnn_scale import progress
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system import files, memory
-
-Content = TypeVar("Content")
 
 _ALWAYS_READ_BYTES = 32 << 20  # reading this much takes milliseconds
 _BLOCK_BYTES = 1 << 20
@@ -41,7 +39,7 @@ def seal(
     return sealed | {"fingerprint": _fingerprint(sealed, _stamps(names, folder))}
 
 
-def verify(
+def verify[Content](
     manifest: dict[str, Any], names: list[str], folder: int, read: Callable[[bool], Content]
 ) -> Content:
     """Return `read(trusted)`, or raise a ValueError that says what is damaged."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,6 @@ _ARRAYS = (
 _TEXTS = ("feature_names", "class_names", "notes")
 _OF_TIME = ("in_steps", "until", "window")
 _IDS = "ids.arrow"
-_Type = TypeVar("_Type")
 
 
 def is_store(path: Path) -> bool:
@@ -234,7 +233,7 @@ def _data_files(manifest: dict[str, Any]) -> list[str]:
     return [f"{name}.npy" for name in manifest["arrays"]] + ids + records
 
 
-def _event_entries(events: Iterable[_Type]) -> dict[str, _Type]:
+def _event_entries[Type](events: Iterable[Type]) -> dict[str, Type]:
     return {f"events-{number}-": one for number, one in enumerate(events)}
 
 
@@ -242,7 +241,7 @@ def _type_entries(manifest: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return _by_prefix([manifest, *manifest.get("other_types", ())])
 
 
-def _by_prefix(types: Iterable[_Type]) -> dict[str, _Type]:
+def _by_prefix[Type](types: Iterable[Type]) -> dict[str, Type]:
     """By how the names of a type's files begin. The entity comes first, and its files have no prefix."""
     return {f"type-{number}-" if number else "": part for number, part in enumerate(types)}
 

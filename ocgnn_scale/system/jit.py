@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,8 +13,6 @@ from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 AHEAD = 24
 """Rows by which a loop should `prefetch` ahead, so that it waits for many of them at once."""
 
@@ -22,7 +20,7 @@ AHEAD = 24
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that Python calls. It allocates nothing, releases the GIL, and is kept on disk.
 
     It is compiled again only when its own file changes, so the `inner` functions that it calls belong there.
@@ -33,7 +31,7 @@ def compiled(function: Function) -> Function:
     return cast(Function, loop)
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that only compiled functions call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 

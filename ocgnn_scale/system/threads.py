@@ -3,17 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from ocgnn_scale.system.memory import cores
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _MAX_THREADS = 4  # each holds a chunk and its temporaries, and one thread feeds them all
 
 
-def in_threads(
+def in_threads[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None = None
 ) -> Iterator[Result]:
     """`map(work, jobs)`, in order, working only a few jobs ahead so that memory stays bounded."""
