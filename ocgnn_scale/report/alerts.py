@@ -1,16 +1,18 @@
-"""The report of a saved model on a graph that may be new to it."""
+"""The alerts of a saved model on a graph that may be new to it, and their report."""
 
 import math
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.decision.budget import within_budget
 from ocgnn_scale.decision.calibration import Cut
 from ocgnn_scale.decision.drift import Drift
-from ocgnn_scale.decision.groups import Groups
+from ocgnn_scale.decision.groups import Groups, with_groups
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.edge_scoring import EdgeScoring
 from ocgnn_scale.errors import InputError
@@ -33,48 +35,58 @@ def check_report(path: Path, model: Model) -> None:
         )
 
 
-def write_alerts(
-    path: Path,
-    scoring: Scoring | EdgeScoring,
-    cut: Cut,
-    columns: Columns,
-    groups: Groups,
-    known: Known,
-    drift: Drift,
-    top: int | None,
-) -> None:
-    """`columns` are the results of the `scoring`. `top` is the budget, if one set the flags."""
-    graph, nodes = scoring.graph, scoring.nodes
+@dataclass(frozen=True)
+class Alerts:
+    """The flags of a `scoring`: those above the `cut`, or the `top` highest, apart from the `known`."""
 
-    def whole(name: str, fill: float) -> NDArray[Any]:
+    scoring: Scoring | EdgeScoring
+    cut: Cut
+    drift: Drift
+    known: Known
+    top: int | None
+
+    @cached_property
+    def ungrouped(self) -> Columns:
+        return within_budget(self.scoring.table(self.cut), self.scoring.nodes, self.top, self.known.left_out)
+
+    @property
+    def columns(self) -> Columns:
+        """Those of the file of results. Only a one-class model has alerts to group."""
+        return self._grouped[0] if self.scoring.model.settings.objective == "one-class" else self.ungrouped
+
+    def write_report(self, path: Path) -> None:
+        groups, scores = self._grouped[1], self._of_all_nodes("score", np.nan)
+        threshold = math.inf if self.drift.threshold is None else self.drift.threshold
+        notes = self.scoring.model.notes
+        if self.top is not None:
+            notes = [
+                f"The budget is {self.top:,}, so the highest scores are flagged and no threshold is used."
+            ]
+            lowest = self.ungrouped["score"][self.ungrouped["flagged"]].min(initial=np.inf)
+            threshold = float(np.nextafter(lowest, np.float32(-np.inf))) if len(groups) else math.inf
+        explain = partial(self.scoring.explain, self.cut)
+        findings = Findings(
+            self.scoring.graph,
+            scores,
+            self._of_all_nodes("flagged", False),
+            threshold,
+            p_values=self._of_all_nodes("p_value", np.nan) if "p_value" in self.ungrouped else None,
+            known=self.known,
+            cards=choose_cards(groups, explain, cards=SCORING_CARDS, explained=2 * SCORING_CARDS),
+            groups=len(groups),
+            drift=self.drift,
+            notes=notes,
+        )
+        write_report(path, findings)
+
+    @cached_property
+    def _grouped(self) -> tuple[Columns, Groups]:
+        return with_groups(self.scoring.graph, self.ungrouped, self.scoring.nodes, self.known.suspected)
+
+    def _of_all_nodes(self, name: str, fill: float) -> NDArray[Any]:
+        values, nodes = self.ungrouped[name], self.scoring.nodes
         if nodes is None:
-            return columns[name]
-        column = np.full(graph.num_nodes, fill, columns[name].dtype)
-        column[nodes] = columns[name]
+            return values
+        column = np.full(self.scoring.graph.num_nodes, fill, values.dtype)
+        column[nodes] = values
         return column
-
-    scores = whole("score", np.nan)
-    threshold = math.inf if drift.threshold is None else drift.threshold
-    notes = (
-        [*scoring.model.notes]
-        if top is None
-        else [f"The budget is {top:,} alerts, so no threshold was used."]
-    )
-    if top is not None and len(groups.alerts):
-        threshold = float(np.nextafter(scores[groups.alerts[-1]], np.float32(-np.inf)))
-    cards = choose_cards(
-        groups, partial(scoring.explain, cut), cards=SCORING_CARDS, explained=2 * SCORING_CARDS
-    )
-    findings = Findings(
-        graph,
-        scores,
-        whole("flagged", False),
-        threshold,
-        p_values=whole("p_value", np.nan) if "p_value" in columns else None,
-        known=known,
-        cards=cards,
-        groups=len(groups),
-        drift=drift,
-        notes=notes,
-    )
-    write_report(path, findings)

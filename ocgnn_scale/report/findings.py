@@ -56,12 +56,19 @@ class Known:
     cases: NDArray[Any] = field(default_factory=no_nodes)
     dismissed: NDArray[Any] = field(default_factory=no_nodes)
     alerted: NDArray[Any] = field(default_factory=no_nodes)
-    """On earlier days."""
+    """The others that are excluded, such as the alerts of earlier days."""
+
+    @classmethod
+    def of(cls, lists: Mapping[str, Any], excluded: NDArray[Any]) -> "Known":
+        """From the `lists` of `locate_lists`. One that is in several counts as a case, else as dismissed."""
+        cases = union(lists.get("anomalies", no_nodes()))
+        dismissed = without(union(lists.get("dismissed", no_nodes())), cases)
+        return cls(None, cases, dismissed, without(excluded, cases, dismissed))
 
     @property
     def suspected(self) -> NDArray[Any]:
         """Those that may join a group of new alerts."""
-        return union(self.cases, without(self.alerted, self.dismissed))
+        return union(self.cases, self.alerted)
 
     @property
     def left_out(self) -> NDArray[Any]:
