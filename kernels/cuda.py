@@ -12,6 +12,7 @@ from ocgnn_scale.kernels.gpu import distance
 from ocgnn_scale.kernels.gpu.aggregation import Gradients, Wanted, new_joined, new_sums, with_weights
 from ocgnn_scale.kernels.gpu.launch import arrays
 from ocgnn_scale.kernels.gpu.pieces import is_short
+from ocgnn_scale.kernels.gpu.products import Upstream
 from ocgnn_scale.kernels.neighbors import Aggregation
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -70,7 +71,7 @@ def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
         return distance.aggregate_distance(operands, center)
     if not distance.compiles_for(center) and not is_short(operands.neighbors):  # see `_backward`
         return distance.aggregate_distance(operands, center)
-    result: Tensor = distance.Distance.apply(*operands, center, distance.Passes(_forward, _backward))  # type: ignore[no-untyped-call]
+    result: Tensor = distance.Distance.apply(*operands, center, distance.Passes(_forward, _backward))
     return result
 
 
@@ -106,7 +107,7 @@ def _backward(
         for weight, sums in ((operands.weight, of_x), (operands.own_weight, of_own))
     )
     _launch(operands, center, of_z, grad, *transposed, joined, of_x, of_own)
-    return with_weights(operands, wanted, joined, of_z, of_x, of_own), of_z
+    return with_weights(operands, wanted, joined, Upstream(of_z), of_x, of_own), of_z
 
 
 def _launch(operands: Aggregation, *tensors: Tensor | None) -> None:

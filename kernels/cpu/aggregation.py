@@ -32,7 +32,7 @@ def aggregate_distance(operands: Aggregation, center: Tensor) -> Tensor:
 def _apply(operands: Aggregation, center: Tensor | None, relu: bool, hints: Hints) -> Tensor:
     if not needs_gradient(operands.x, *operands[3:], center):
         return _forward(operands, _Arrays.of(operands), center, relu, hints)[0]
-    result: Tensor = _Aggregate.apply(*operands, center, relu, hints)  # type: ignore[no-untyped-call]
+    result: Tensor = _Aggregate.apply(*operands, center, relu, hints)
     return result
 
 

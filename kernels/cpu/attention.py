@@ -31,7 +31,7 @@ _SLOPE = np.float32(0.2)
 
 
 def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
-    result: Tensor = _Attend.apply(x, neighbors, source, target)  # type: ignore[no-untyped-call]
+    result: Tensor = _Attend.apply(x, neighbors, source, target)
     return result
 
 

@@ -1,4 +1,4 @@
-"""`aggregate`: Triton gathers `[aggregate | own row]`, and cuBLAS projects both in one product."""
+"""`aggregate`: Triton gathers `[aggregate | own row]`, and one product projects both."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ocgnn_scale.kernels.autograd import backward_pass
 from ocgnn_scale.kernels.gpu.gather import gather, scatter_add
+from ocgnn_scale.kernels.gpu.products import Upstream, project, upstream, weight_gradient
 from ocgnn_scale.kernels.neighbors import Aggregation, Hints
 
 Gradients = tuple[Tensor | None, ...]
@@ -29,7 +30,7 @@ class Wanted(NamedTuple):
 
 
 def aggregate(operands: Aggregation, relu: bool, hints: Hints | None = None) -> Tensor:
-    result: Tensor = _Aggregate.apply(*operands, relu)  # type: ignore[no-untyped-call]
+    result: Tensor = _Aggregate.apply(*operands, relu)
     return result
 
 
@@ -44,13 +45,12 @@ class _Aggregate(torch.autograd.Function):
             gather(own, neighbors.itself(), "sum", joined[:, x.shape[1] :])
 
         if weight is not None:
-            z = joined @ (weight if own_weight is None else torch.cat([weight, own_weight]))
+            z = project(joined, weight if own_weight is None else torch.cat([weight, own_weight]), relu)
         elif own_weight is not None:
             z = torch.addmm(joined[:, : x.shape[1]], joined[:, x.shape[1] :], own_weight)
+            z = z.relu_() if relu else z
         else:
-            z = joined
-        if relu:
-            z = z.relu() if z is joined else z.relu_()
+            z = joined.relu() if relu else joined
         save(ctx, operands, joined, z if relu else None)
         return z
 
@@ -58,9 +58,8 @@ class _Aggregate(torch.autograd.Function):
     @backward_pass
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         operands, joined, z = restore(ctx)
-        if z is not None:
-            grad = torch.ops.aten.threshold_backward(grad, z, 0)
-        return *gradients(operands, ctx.wanted, joined, grad), None
+        found = upstream(grad, z, joined.shape[1] * (operands.weight is not None))
+        return *gradients(operands, ctx.wanted, joined, found), None
 
 
 def save(ctx: Any, operands: Aggregation, *more: Tensor | None) -> None:
@@ -90,31 +89,32 @@ def new_sums(operands: Aggregation, wanted: Wanted) -> tuple[Tensor | None, Tens
     return of_x, torch.zeros_like(own, dtype=torch.float32) if wanted.own and own is not None else None
 
 
-def gradients(operands: Aggregation, wanted: Wanted, joined: Tensor, grad: Tensor) -> Gradients:
-    """From `grad` [R, D], the gradient of z."""
-    x, neighbors, reduce, weight, own, own_weight = operands
+def gradients(operands: Aggregation, wanted: Wanted, joined: Tensor, found: Upstream) -> Gradients:
+    """From the gradient of z."""
+    (x, neighbors, reduce, weight, own, own_weight), grad = operands, found.grad
     of_x, of_own = new_sums(operands, wanted)
     if of_x is not None:
-        scatter_add(
-            grad if weight is None else grad @ weight.T, x, neighbors, reduce, joined[:, : x.shape[1]], of_x
-        )
+        of_aggregate = grad if weight is None else project(grad, weight.T)
+        scatter_add(of_aggregate, x, neighbors, reduce, joined[:, : x.shape[1]], of_x)
     if of_own is not None and own is not None and own_weight is not None:
-        scatter_add(grad @ own_weight.T, own, neighbors.itself(), "sum", joined[:, x.shape[1] :], of_own)
-    return with_weights(operands, wanted, joined, grad, of_x, of_own)
+        scatter_add(
+            project(grad, own_weight.T), own, neighbors.itself(), "sum", joined[:, x.shape[1] :], of_own
+        )
+    return with_weights(operands, wanted, joined, found, of_x, of_own)
 
 
 def with_weights(
     operands: Aggregation,
     wanted: Wanted,
     joined: Tensor,
-    grad: Tensor,
+    found: Upstream,
     of_x: Tensor | None,
     of_own: Tensor | None,
 ) -> Gradients:
     """The finished sums, and the gradients of the two weights. Autograd rounds each to its input's type."""
     of_weight = of_own_weight = None
     if wanted.weight or wanted.own_weight:
-        both, width = joined.T @ grad, operands.x.shape[1]
+        both, width = weight_gradient(joined, found), operands.x.shape[1]
         of_weight, of_own_weight = (
             both[:width] if wanted.weight else None,
             both[width:] if wanted.own_weight else None,

@@ -18,7 +18,7 @@ SLOPE = tl.constexpr(0.2)
 
 
 def attend(x: Tensor, neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
-    result: Tensor = _Attend.apply(x, neighbors, source, target)  # type: ignore[no-untyped-call]
+    result: Tensor = _Attend.apply(x, neighbors, source, target)
     return result
 
 

@@ -15,7 +15,7 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, *
     """Run a kernel on the current stream of the device that holds its first argument."""
     if all(grid):
         with torch.cuda.device_of(first):
-            kernel[grid](first, *arguments, **constants)
+            kernel[grid](first, *arguments, enable_fp_fusion=True, **constants)  # off by default from 3.10
 
 
 def blocks(size: int, block: int) -> int:
