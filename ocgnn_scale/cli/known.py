@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -11,7 +11,7 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.settings import Settings
 
 if TYPE_CHECKING:
-    from ocgnn_scale.datasets.protocol import Nodes, Protocol
+    from ocgnn_scale.datasets.protocol import Protocol
     from ocgnn_scale.graph import Graph
 
 _LABEL_USE = Option(
@@ -23,8 +23,12 @@ _LABEL_USE = Option(
 @dataclass(frozen=True)
 class Known:
     normals: Annotated[Path | None, Option(help="A file of nodes known to be normal, one id a line.")] = None
-    anomalies: Annotated[Path | None, Option(help="A file of confirmed cases.")] = None
-    dismissed: Annotated[Path | None, Option(help="A file of alerts that were found harmless.")] = None
+    anomalies: Annotated[
+        Path | None, Option(help="A file of confirmed cases. A second column may date each.")
+    ] = None
+    dismissed: Annotated[Path | None, Option(help="A file of alerts that were found harmless, likewise.")] = (
+        None
+    )
     label_use: Annotated[str | None, _LABEL_USE] = None
     normal_class: Annotated[str | None, Option(help="The normal class. [default: the largest]")] = None
     hide_labels: Annotated[bool, Option("--hide-labels", help="Use labels for the metrics alone.")] = False
@@ -33,17 +37,27 @@ class Known:
         if self.hide_labels and self.label_use == "train":
             raise InputError("--hide-labels keeps the labels from training; leave out --label-use train")
 
-    def lists(self, graph: "Graph", source: Source) -> tuple[dict[str, "Nodes"], tuple[str, ...]]:
-        """The positions in each file that is given, and sentences on the ids that are not in the graph."""
+    def ids(self, graph: "Graph", source: Source) -> dict[str, Any]:
+        """The ids in each file that is given, as the API takes them. A dated list maps ids to dates."""
+        if not self._files:
+            return {}
+        from ocgnn_scale.datasets.lists import DATED_LISTS
+        from ocgnn_scale.datasets.tables.node_list import read_dated, read_ids
+
+        return {
+            name: (read_dated if name in DATED_LISTS else read_ids)(path, graph, source.text_encoding)
+            for name, path in self._files.items()
+        }
+
+    def lists(self, graph: "Graph", source: Source) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """The lists as `choose_protocol` takes them, and sentences on the ids that are left out."""
         from ocgnn_scale.datasets.lists import locate_lists
 
-        files = {name: path for name, path in vars(self).items() if isinstance(path, Path)}
-        if not files:
-            return {}, ()
-        from ocgnn_scale.datasets.tables.node_list import read_ids
+        return locate_lists(graph, self.ids(graph, source), self._files)
 
-        ids = {name: read_ids(path, graph, source.text_encoding) for name, path in files.items()}
-        return locate_lists(graph, ids, files)
+    @property
+    def _files(self) -> dict[str, Path]:
+        return {name: path for name, path in vars(self).items() if isinstance(path, Path)}
 
     def protocol(self, graph: "Graph", source: Source, settings: Settings) -> "Protocol":
         from ocgnn_scale.datasets.protocol import choose_protocol, default_label_use

@@ -1,5 +1,6 @@
 """What training is told about the nodes, and which nodes the metrics come from."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,11 +21,18 @@ LABEL_USES = ("train", "evaluate")
 _REVEALED, _HELD_OUT = 0.15, 0.2
 _TRAIN, _VALIDATION = 0.6, 0.15
 _MOST_OUT_OF_FOLD = 100_000  # nodes that are scored a second time, for the metrics
+_NOT_POSITIONS = ("classes", "dates", "departed")
 _MOSTLY_NORMAL = "no node is known to be normal, so most are taken to be"
 
 
 def _none() -> Nodes:
     return np.empty(0, np.int64)
+
+
+def departed_nodes(rows: Sequence[tuple[str, float, bool]] = ()) -> NDArray[Any]:
+    """Records of an "id", its "date", and whether it "is_case" and not a dismissed alert."""
+    longest = max((len(row[0]) for row in rows), default=1)
+    return np.array(sorted(rows), [("id", f"U{longest}"), ("date", np.float64), ("is_case", np.bool_)])
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,11 @@ class Roles:
     classes: Nodes = field(default_factory=_none)
     dismissed: Nodes = field(default_factory=_none)
     """Alerts that were found harmless. They are normal, but no sample of the normals."""
+    dated: Nodes = field(default_factory=_none)
+    """The cases and dismissed alerts that are learned as they looked on their `dates`."""
+    dates: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
+    departed: NDArray[Any] = field(default_factory=departed_nodes)
+    """Those that have left the window, and so the graph, since their dates. See `departed_nodes`."""
 
     def hold_out(self, seed: int) -> tuple[Nodes, Nodes]:
         """The normals to train on and those that set the threshold: the validation normals, else a fifth."""
@@ -54,21 +67,36 @@ class Roles:
     def within(self, kept: NDArray[np.bool_]) -> "Roles":
         """The roles in the graph that is left of the `kept` nodes."""
         place = np.cumsum(kept) - 1
-        named = {name: nodes for name, nodes in vars(self).items() if name != "classes" and nodes is not None}
-        moved = {name: place[nodes[kept[nodes]]] for name, nodes in named.items()}
+        moved = {name: place[nodes[kept[nodes]]] for name, nodes in self._nodes().items()}
         kind = _HeldOutElsewhere if len(self.validation) else type(self)
-        return kind(**moved, classes=self.classes[kept[self.labelled]])
+        return kind(**moved, classes=self.classes[kept[self.labelled]], dates=self.dates[kept[self.dated]])
 
     @property
     def known(self) -> Nodes:
         """Every node of which training is told something."""
-        parts = [nodes for name, nodes in vars(self).items() if name != "classes" and nodes is not None]
-        return union(*parts)
+        return union(*(nodes for name, nodes in self._nodes().items() if name != "dated"))
+
+    def with_dates(self, dates: Mapping[int, float]) -> "Roles":
+        """The same roles, where the cases and dismissed alerts that are among `dates` have those."""
+        listed = union(np.fromiter(dates, np.int64))
+        dated = without(listed, without(listed, self.anomalies, self.dismissed))
+        return replace(
+            self, dated=dated, dates=np.array([dates[node] for node in dated.tolist()], np.float64)
+        )
 
     def counts(self) -> dict[str, int]:
         """How many normals, held-out ones included, confirmed cases and dismissed alerts there are."""
         normals = 0 if self.normals is None else len(self.normals) + len(self.validation)
-        return {"normals": normals, "anomalies": len(self.anomalies), "dismissed": len(self.dismissed)}
+        cases = int(self.departed["is_case"].sum())
+        return {
+            "normals": normals,
+            "anomalies": len(self.anomalies) + cases,
+            "dismissed": len(self.dismissed) + len(self.departed) - cases,
+        }
+
+    def _nodes(self) -> dict[str, Nodes]:
+        fields = vars(self).items()
+        return {name: nodes for name, nodes in fields if name not in _NOT_POSITIONS and nodes is not None}
 
 
 class _HeldOutElsewhere(Roles):
@@ -126,6 +154,8 @@ def choose_protocol(
     normals: Any = None,
     anomalies: Any = None,
     dismissed: Any = None,
+    dates: Mapping[int, float] | None = None,
+    departed: Sequence[tuple[str, float, bool]] = (),
     label_use: str = "evaluate",
     normal_class: int | str | None = None,
     label_column: int | None = None,
@@ -136,6 +166,8 @@ def choose_protocol(
 
     With `label_use="train"`, every label is trained on. With "evaluate", some normals are revealed, unless
     `normals` are given, and the other labels are kept for the metrics. Without `reveal_labels`, all are.
+    `dates` are the moments at which cases and alerts were judged, by position. A node that has one and is in
+    no list was judged later, so its label is not trained on. `locate_lists` gives those and `departed`.
     """
     if label_use not in LABEL_USES:
         raise InputError(f"label_use is {label_use!r}, but must be {' or '.join(LABEL_USES)}")
@@ -158,7 +190,8 @@ def choose_protocol(
         raise InputError(f"node {graph.names(both[:1])[0]} is given both as normal and as an anomaly")
     chosen = None if normal_class is None else _class_number(graph, labels, normal_class)
     if labels is not None and reveal_labels and label_use == "train":
-        protocol = _all_labels(graph, labels, chosen, normals, union(anomalies, dismissed))
+        judged = union(anomalies, dismissed, np.fromiter(dates or (), np.int64))
+        protocol = _all_labels(graph, labels, chosen, normals, judged)
     elif len(normals):
         protocol = _evaluated("the listed nodes are known to be normal", labels, normals, chosen)
     elif labels is None or not reveal_labels:
@@ -167,7 +200,9 @@ def choose_protocol(
         protocol = _reveal_normals(labels, seed)
     else:
         protocol = _one_class(graph, labels, _largest(labels) if chosen is None else chosen, seed)
-    return _with_verdicts(graph, protocol, anomalies, dismissed)
+    protocol = _with_verdicts(graph, protocol, anomalies, dismissed)
+    roles = replace(protocol.roles.with_dates(dates or {}), departed=departed_nodes(departed))
+    return replace(protocol, roles=roles)
 
 
 def default_label_use(graph: Graph, settings: Settings) -> str:

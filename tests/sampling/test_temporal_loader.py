@@ -23,7 +23,7 @@ def counts_before(graph, relation, time):
     matrix = np.zeros((graph.types[target].num_nodes, graph.types[source].num_nodes))
     for events in graph.events:
         past = events.between(-np.inf, time)
-        weights = 1 if getattr(past, "weights", None) is None else past.weights
+        weights = 1 if past.weights is None else past.weights
         if name == events.key[1]:
             np.add.at(matrix, (past.targets, past.sources), weights)
         if name == f"rev_{events.key[1]}" or (
@@ -51,7 +51,7 @@ def power(degrees, exponent):
 def test_two_layers_equal_dense_products_on_each_seeds_past(
     directed, fanout, normalization, left, right, loops
 ):
-    graph = timed_graph(40, 200, directed)
+    graph = timed_graph(40, 200, directed, weighted=not directed)
     batch = first_batch(graph, fanout, normalization=normalization, self_loops=loops)
     found = kernels.aggregate(kernels.aggregate(batch.x, batch.blocks[0]), batch.blocks[1])
     for row, seed, time in zip(found, SEEDS, TIMES, strict=True):

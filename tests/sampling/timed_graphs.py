@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ocgnn_scale import Graph
-from ocgnn_scale.graph.events import Events
+from ocgnn_scale.graph.events import EventColumn, Events
 
 STEPS = 30
 PAYS, BUYS, USES = ("user", "pays", "user"), ("user", "buys", "shop"), ("user", "uses", "phone")
@@ -18,11 +18,14 @@ def random_events(key, sources, targets, count, seed=0):
     return Events(key, *ends, times, in_steps=True, row_numbers=rng.permutation(count))
 
 
-def timed_graph(nodes, count, directed=False):
+def timed_graph(nodes, count, directed=False, weighted=False):
     events = random_events(("node", "edges", "node"), nodes, nodes, count)
+    if weighted:
+        amounts = EventColumn("amount", "number", np.random.default_rng(1).uniform(0.1, 9, count))
+        events = replace(events, columns=(amounts,), weight_name="amount")
     x = np.random.default_rng(0).standard_normal((nodes, 5), np.float32)
     graph = Graph.from_edges(np.stack([events.sources, events.targets]), x, directed=directed)
-    return replace(graph, events=(events,))
+    return replace(graph, events=(events,), in_steps=True)
 
 
 def typed_timed_graph(directed=False):
@@ -34,4 +37,6 @@ def typed_timed_graph(directed=False):
     ]
     nodes = {name: rng.standard_normal((size, 4), np.float32) for name, size in sizes.items()}
     edges = {one.key: np.stack([one.sources, one.targets]) for one in events}
-    return replace(Graph.from_relations(nodes, edges, directed=directed), events=tuple(events[:2]))
+    return replace(
+        Graph.from_relations(nodes, edges, directed=directed), events=tuple(events[:2]), in_steps=True
+    )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgnn_scale import kernels
+from ocgnn_scale.datasets.lists import has_times
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.gnn.sampling.blocks import Batch
 from ocgnn_scale.gnn.sampling.relations import TypedBatch, TypedBlock, random_stream, renumber_trees
@@ -24,7 +25,7 @@ from ocgnn_scale.kernels.neighbors import take
 
 def seed_times(graph: Graph, times: Any, count: int) -> NDArray[np.float64]:
     """[count] moments, from one for each seed or one for all. Numbers are in the graph's own unit."""
-    if not len(graph.events) and all(part.node_times is None for part in graph.types.values()):
+    if not has_times(graph):
         raise InputError(
             "times are given, but the graph has none; give its edges or its nodes a column of times"
         )
@@ -34,7 +35,7 @@ def seed_times(graph: Graph, times: Any, count: int) -> NDArray[np.float64]:
     if given.dtype.kind in "iuf":
         moments = given.astype(np.float64)
     else:
-        in_steps = all(events.in_steps for events in graph.events)
+        in_steps = graph.in_steps
         if given.dtype.kind == "M" and not in_steps:
             moments = (given - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         else:
