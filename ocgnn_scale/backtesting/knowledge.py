@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.backtesting.outcome import Periods
-from ocgnn_scale.datasets.lists import locate_lists
+from ocgnn_scale.datasets.lists import DATED_LISTS, former_ids, locate_lists
 from ocgnn_scale.datasets.protocol import Nodes, Protocol, choose_protocol, default_label_use
 from ocgnn_scale.datasets.tables import node_list, truth
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph
+from ocgnn_scale.graph.sets import union
 from ocgnn_scale.graph.times import parse_moment
 from ocgnn_scale.settings import Settings
 
@@ -64,16 +65,20 @@ class Told:
 
     def protocol(
         self, whole: Graph, past: Graph, places: Nodes, began: Times, periods: Periods, settings: Settings
-    ) -> Protocol:
-        """What was known of `past`, whose nodes are at `places` in `whole`, when the first period began."""
-        is_later = (began[places] >= periods.start) & np.isfinite(began[places])
-        lists, notes = self._located(whole, places, periods)
+    ) -> tuple[Protocol, Nodes]:
+        """What was known of `past`, whose nodes are at `places` in `whole`, when the first period began.
+
+        With it come the positions in `whole` of all that had a verdict by then, also outside the window.
+        """
+        is_later = (began >= periods.start) & np.isfinite(began)
+        lists, notes = self._located(whole, periods)
         if (early := is_later[lists.get("anomalies", places[:0])]).any():
             lists["anomalies"] = lists["anomalies"][~early]
             notes.append(
                 f"{early.sum():,} of the confirmed cases went bad only from {periods.moment(periods.start)} "
                 "on, so training is not told of them."
             )
+        is_later = is_later[places]
         if not isinstance(past, EdgeGraph) and whole.y is not None:
             past = replace(past, y=whole.y[places], class_names=whole.class_names)
             if not self.hide_labels and (changed := is_later & (self._labels(past) >= 0)).any():
@@ -84,28 +89,24 @@ class Told:
                 )
         protocol = choose_protocol(
             past,
-            **lists,
+            **_moved(lists, whole, past, places),
             label_use=self.label_use or default_label_use(past, settings),
             normal_class=self.normal_class,
             label_column=self.label_column,
             reveal_labels=not self.hide_labels,
             seed=settings.seed,
         )
+        learned = places[union(protocol.roles.anomalies, protocol.roles.dismissed)]
+        judged = union(learned, *(lists[name] for name in DATED_LISTS if name in lists))
         # The replay is the test, so no nodes are scored out of fold.
-        return Protocol(protocol.rule, protocol.roles, notes=tuple(notes))
+        return Protocol(protocol.rule, protocol.roles, notes=tuple(notes)), judged
 
-    def _located(self, whole: Graph, places: Nodes, periods: Periods) -> tuple[dict[str, Any], list[str]]:
-        """The lists as positions in the past, without those that did not exist or were not judged yet."""
+    def _located(self, whole: Graph, periods: Periods) -> tuple[dict[str, Any], list[str]]:
+        """The lists as positions in `whole`, without those that were not judged yet."""
         files = {name: one for name, one in self.lists.items() if isinstance(one, str | os.PathLike)}
-        read = {name: node_list.read_ids(path, whole, self.text_encoding) for name, path in files.items()}
+        read = node_list.read_lists(files, whole, self.text_encoding)
         lists, notes = locate_lists(replace(whole, until=periods.start), {**self.lists, **read}, files)
-        in_past = np.full(whole.num_nodes, -1)
-        in_past[places] = np.arange(len(places))
-        dates = {
-            int(in_past[node]): date for node, date in lists.pop("dates", {}).items() if in_past[node] >= 0
-        }
-        moved = {name: in_past[nodes][in_past[nodes] >= 0] for name, nodes in lists.items()}
-        return moved | ({"dates": dates} if dates else {}), list(notes)
+        return lists, list(notes)
 
     def _labels(self, graph: Graph) -> NDArray[np.int32]:
         assert graph.y is not None
@@ -120,3 +121,20 @@ class Told:
         y = past.y.copy()
         y[nodes] = -1 if normals is None else y[normals[0]]
         return replace(past, y=y)
+
+
+def _moved(lists: Mapping[str, Any], whole: Graph, past: Graph, places: Nodes) -> dict[str, Any]:
+    """Lists of positions in `whole` as `choose_protocol` takes them for `past`."""
+    in_past, dates = np.full(whole.num_nodes, -1), lists.get("dates", {})
+    in_past[places] = np.arange(len(places))
+    moved: dict[str, Any] = {
+        name: in_past[nodes][in_past[nodes] >= 0]
+        for name, nodes in lists.items()
+        if name not in ("dates", "departed")
+    }
+    moved["dates"] = {int(in_past[node]): date for node, date in dates.items() if in_past[node] >= 0}
+    is_case = {node: name == "anomalies" for name in DATED_LISTS for node in lists.get(name, ())}
+    if gone := [node for node in is_case if node in dates and in_past[node] < 0]:
+        former = former_ids(past, whole.names(np.array(gone)))
+        moved["departed"] = [(name, dates[gone[at]], is_case[gone[at]]) for at, name in former.items()]
+    return moved

@@ -80,12 +80,12 @@ def backtest(
     places = scenes.places_in(whole, past)
     lists = {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
     told = Told(lists, label_use, normal_class, label_column, hide_labels, text_encoding)
-    protocol = told.protocol(whole, past, places, began, periods, detector)
+    protocol, judged = told.protocol(whole, past, places, began, periods, detector)
     progress.say(f"Before {periods.moment(periods.start)}: {past.describe()}")
     detector.fit(past, protocol=protocol)
 
     allowed = np.ones(whole.num_nodes, bool)
-    allowed[places[np.union1d(protocol.roles.anomalies, protocol.roles.dismissed)]] = False
+    allowed[judged] = False
     if isinstance(whole, EdgeGraph) and isinstance(past, EdgeGraph):
         replayed = scenes.of_edges(whole, past, detector, periods, baselines)
     else:

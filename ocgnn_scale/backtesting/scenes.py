@@ -8,6 +8,7 @@ import numpy as np
 from ocgnn_scale import progress
 from ocgnn_scale.backtesting.outcome import MODEL, Periods
 from ocgnn_scale.datasets import as_of
+from ocgnn_scale.datasets.dated import as_learned
 from ocgnn_scale.datasets.protocol import Nodes
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.edge_fitting import sample_edges
@@ -28,8 +29,8 @@ def of_nodes(
 ) -> Iterator[Scene]:
     """Each period's graph is that which `score --until` would read at its end."""
     if baselines:
-        roles = detector.protocol_.roles
-        others = Baselines(past)
+        learned, places, roles = as_learned(past, detector.protocol_.roles, detector.seed)
+        others = Baselines(learned, places)
         scorer, trained_on = others.fit(roles, detector.seed), np.full(whole.num_nodes, -1)
         trained_on[places_in(whole, past)] = np.arange(past.num_nodes)
     for end in periods.ends.tolist():

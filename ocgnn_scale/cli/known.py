@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from ocgnn_scale.datasets.protocol import Protocol
     from ocgnn_scale.graph import Graph
 
+_ANOMALIES = Option(help="A file of confirmed cases. A second column may date each.")
+_DISMISSED = Option(help="A file of alerts that were found harmless. A second column may date each.")
 _LABEL_USE = Option(
     metavar="train|evaluate",
     help="Train on every label, or keep most for the metrics. [default: train for tables, else evaluate]",
@@ -23,12 +25,8 @@ _LABEL_USE = Option(
 @dataclass(frozen=True)
 class Known:
     normals: Annotated[Path | None, Option(help="A file of nodes known to be normal, one id a line.")] = None
-    anomalies: Annotated[
-        Path | None, Option(help="A file of confirmed cases. A second column may date each.")
-    ] = None
-    dismissed: Annotated[Path | None, Option(help="A file of alerts that were found harmless, likewise.")] = (
-        None
-    )
+    anomalies: Annotated[Path | None, _ANOMALIES] = None
+    dismissed: Annotated[Path | None, _DISMISSED] = None
     label_use: Annotated[str | None, _LABEL_USE] = None
     normal_class: Annotated[str | None, Option(help="The normal class. [default: the largest]")] = None
     hide_labels: Annotated[bool, Option("--hide-labels", help="Use labels for the metrics alone.")] = False
@@ -41,13 +39,9 @@ class Known:
         """The ids in each file that is given, as the API takes them. A dated list maps ids to dates."""
         if not self._files:
             return {}
-        from ocgnn_scale.datasets.lists import DATED_LISTS
-        from ocgnn_scale.datasets.tables.node_list import read_dated, read_ids
+        from ocgnn_scale.datasets.tables.node_list import read_lists
 
-        return {
-            name: (read_dated if name in DATED_LISTS else read_ids)(path, graph, source.text_encoding)
-            for name, path in self._files.items()
-        }
+        return read_lists(self._files, graph, source.text_encoding)
 
     def lists(self, graph: "Graph", source: Source) -> tuple[dict[str, Any], tuple[str, ...]]:
         """The lists as `choose_protocol` takes them, and sentences on the ids that are left out."""

@@ -91,6 +91,16 @@ def dated_graph(
     return DatedGraph(disjoint_union(copies, graph), places, notes)
 
 
+def as_learned(graph: Graph, roles: Roles, seed: int = 0) -> tuple[Graph, Nodes | None, Roles]:
+    """What another method needs to learn as the model does: a graph, each node's place in it, and the roles.
+
+    Without dates, that is the graph itself and no places.
+    """
+    graph, roles = with_departed(graph, roles)
+    found = dated_graph(graph, roles, seed)
+    return (graph, None, roles) if found is None else (found.graph, found.places, roles)
+
+
 def _moments(graph: Graph, dates: Moments) -> tuple[Moments, list[str]]:
     """The `until` at which each date is seen, and sentences on those that are seen at another."""
     (first, last), unit = extent(graph) or (np.inf, np.inf), 1 if graph.in_steps else DAY

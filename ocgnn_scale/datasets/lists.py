@@ -25,8 +25,8 @@ def locate_lists(
     is refused. `origins` names the lists' files for the messages.
 
     Where lists are dated, "dates" maps positions to moments, as `choose_protocol` takes them. A node dated at
-    or after the graph's `until` was not known by then, and is left out of its list. One that
-    has only edges from before the window is in no list either, but among the "departed".
+    or after the graph's `until` was not known by then, and is left out of its list. One that has only edges
+    from before the window is in no list either, but among the "departed".
     """
     located: dict[str, Any] = {}
     notes, dated, departed = [], {}, {}
@@ -41,7 +41,7 @@ def locate_lists(
             late = dates >= (np.inf if graph.until is None else graph.until)
             missing = (positions < 0) & ~late
             if len(sought := np.flatnonzero(missing & ~np.isnan(dates))):
-                former = _former_ids(graph, _as_array(ids)[sought])
+                former = former_ids(graph, _as_array(ids)[sought])
                 departed[name] = {former[at]: dates[sought[at]] for at in former}
                 missing[sought[list(former)]] = False
             if 2 * missing.sum() > (~late).sum():  # this raises, and says what the graph's ids look like
@@ -91,7 +91,7 @@ def _split(graph: Graph, name: str, nodes: Any) -> tuple[Any, NDArray[np.float64
     return list(nodes), np.array(moments, np.float64)
 
 
-def _former_ids(graph: Graph, ids: NDArray[Any]) -> dict[int, str]:
+def former_ids(graph: Graph, ids: NDArray[Any]) -> dict[int, str]:
     """Those of `ids` that the graph would have without its window, by their places, as it spells them."""
     if graph.records is None or (span := extent(graph)) is None:
         return {}

@@ -1,14 +1,14 @@
 """A file that names some nodes, such as those known to be normal."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.datasets.lists import has_times
+from ocgnn_scale.datasets.lists import DATED_LISTS, has_times
 from ocgnn_scale.datasets.tables import layout, sides, typed, verdicts, workbook
 from ocgnn_scale.datasets.tables.list_dates import Cells, holds_dates, is_date, read_dates
 from ocgnn_scale.datasets.tables.names import ID_NAMES, LABEL_NAMES, VERDICT_WORDS, declared_role, key, words
@@ -68,6 +68,14 @@ def read_dated(
             if date is not None:
                 found[name] = min(date, found.get(name, date))
     return dict.fromkeys(ids) | found if dated else ids
+
+
+def read_lists(files: Mapping[str, Any], graph: Graph, text_encoding: str | None = None) -> dict[str, Any]:
+    """The files of "normals", "anomalies" and "dismissed", each as `OCGNN.fit` takes it."""
+    return {
+        name: (read_dated if name in DATED_LISTS else read_ids)(path, graph, text_encoding)
+        for name, path in files.items()
+    }
 
 
 def _read(path: str | Path, graph: Graph, text_encoding: str | None, any_labels: bool) -> list[_Listed]:
