@@ -18,6 +18,8 @@ from ocgnn_scale.graph.times import format_duration, format_moment
 
 MODEL, RANDOM = "ocgnn-scale", "random choice"
 
+_IN_WORDS = {"1h": "an hour", "1d": "a day", "7d": "a week"}
+
 
 @dataclass(frozen=True)
 class Periods:
@@ -145,19 +147,23 @@ class Backtest:
 
     def table(self, top: int) -> list[list[str]]:
         """The headings and a row for each method. An edge is caught in its own period or not at all."""
-        rows = [["Method", f"Caught of {self.cases:,}", "Precision", "Median delay", "Older cases"]]
+        rows = [
+            ["Method", f"Caught of {self.cases:,}", "Precision", "Median delay", "Older cases", "Too early"]
+        ]
         for one in self.outcomes:
             if one.top == top:
                 digits = int(one.method == RANDOM)
                 caught = f"{one.caught:,.{digits}f}" + ("" if one.recall is None else f" ({one.recall:.0%})")
                 precision = "-" if one.precision is None else f"{one.precision:.1%}"
                 delay = "-" if one.median_delay is None else self.periods.length(one.median_delay)
-                rows.append([one.method, caught, precision, delay, f"{one.older:,.{digits}f}"])
+                others = (f"{count:,.{digits}f}" for count in (one.older, one.too_early))
+                rows.append([one.method, caught, precision, delay, *others])
         return [row[:3] for row in rows] if self.ranks_edges else rows
 
     def heading(self, top: int) -> str:
         every = self.periods.length(self.periods.every)
-        return f"{top:,} alert{'s' * (top > 1)} every {every}, {self.outcome(top=top).alerts:,} in all"
+        every = _IN_WORDS.get(every, f"every {every}")
+        return f"{top:,} alert{'s' * (top > 1)} {every}, {self.outcome(top=top).alerts:,} in all"
 
     def save(self, folder: str | os.PathLike[str], title: str = "") -> None:
         """Write alerts.csv, backtest.json and backtest.html, in place of an earlier back-test's."""

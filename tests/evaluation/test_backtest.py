@@ -18,17 +18,17 @@ BEGAN = dict(
 
 
 def payments(seed=0):
-    """24 days among 100 accounts and some that open later. Each of `BEGAN` makes a burst of payments."""
+    """24 days among 88 accounts, and one more opens each day. Each of `BEGAN` makes a burst of payments."""
     rng, accounts = np.random.default_rng(seed), np.array([*BEGAN, *(f"b{number}" for number in range(100))])
     days = rng.uniform(0, 24, 2400)
-    payer, payee = accounts[rng.integers(np.where(days < 21, 100, 112), size=(2, len(days)))]
+    payer, payee = accounts[rng.integers(88 + days.astype(int), size=(2, len(days)))]
     times = FIRST + pd.to_timedelta(days * 86_400 // 1, "s")
     rows = [
         pd.DataFrame({"payer": payer, "payee": payee, "time": times, "amount": rng.lognormal(3, 0.5, 2400)})
     ]
     for name, start in BEGAN.items():
         burst = {"time": start + pd.to_timedelta(range(12), "min"), "amount": rng.lognormal(7, 0.2, 12)}
-        rows.append(pd.DataFrame({"payer": name, "payee": rng.choice(accounts[12:100], 12), **burst}))
+        rows.append(pd.DataFrame({"payer": name, "payee": rng.choice(accounts[12:88], 12), **burst}))
     return pd.concat(rows, ignore_index=True)
 
 
@@ -105,7 +105,8 @@ def test_later_rows_change_no_earlier_alert_of_any_method(found):
         [rows[rows.time < "2026-01-23"], other[other.time >= "2026-01-23"].assign(amount=1e7)]
     )
     again = replay(changed, anomalies=OLD[:6], top=[2, 5], baselines=True)
-    before, after = (pd.DataFrame(one.alerts) for one in (found, again))
+    # Groups are those of the whole replay, so a later alert may join two of them.
+    before, after = (pd.DataFrame(one.alerts).drop(columns="group") for one in (found, again))
     is_early = before.alerted <= "2026-01-23"
     assert before[is_early].equals(after[is_early])
     assert not before.equals(after)
@@ -119,6 +120,21 @@ def test_cases_from_later_are_not_learned_whether_they_are_dated_or_not(found):
     again = replay(anomalies=late, dismissed={"b1": "2026-01-22"}, top=[2, 5])
     assert same_alerts(found, again)
     assert "1 of the confirmed cases went bad only from 2026-01-21 on" in str(again)
+
+
+def test_a_file_dates_its_cases_for_the_model_and_the_baselines_also_outside_the_window(tmp_path):
+    """The bursts of the cases have left the window, and their accounts are closed, apart from one payment."""
+    rows, dates = payments(), {name: BEGAN[name].date() for name in OLD[:7]} | {OLD[7]: FROM}
+    closed = pd.concat([rows.payer.map(BEGAN), rows.payee.map(BEGAN)], axis=1).min(axis=1)
+    rows = rows[~((rows.time > closed + pd.Timedelta("1h")) & (closed < FROM))]
+    back = {"payer": [OLD[0]], "payee": "b1", "time": pd.Timestamp("2026-01-22"), "amount": 1e6}
+    pd.Series(dates).to_csv(tmp_path / "cases.csv", header=False)
+    graph, detector = load_tables(pd.concat([rows, pd.DataFrame(back)])), OCGNN(window="2d", **QUICK)
+    found = backtest(graph, detector, from_=FROM, top=5, truth=BEGAN, anomalies=tmp_path / "cases.csv")
+    assert {"Training uses 7 confirmed cases."} < set(found.notes)
+    assert "left out 1 of 8 ids that are dated at or after 2026-01-21" in str(found)
+    assert found.outcome().caught == found.outcome("RF-Graph").caught == 4
+    assert OLD[0] not in found.alerts["node"]
 
 
 def test_the_labels_of_the_end_give_the_alerts_of_those_known_at_the_start():

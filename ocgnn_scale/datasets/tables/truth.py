@@ -52,7 +52,10 @@ def _id_column(table: Table, graph: Graph) -> Column:
 
 
 def _time_column(table: Table, id_column: Column, in_steps: bool) -> Column:
-    others = [column for column in table.columns if column != id_column]
+    named = [
+        column for column in table.columns if column.named
+    ]  # beside them, one without a name is an index
+    others = [column for column in named or table.columns if column != id_column]
     if len(others) == 1:
         return others[0]
     if not others:
