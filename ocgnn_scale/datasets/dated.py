@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgnn_scale.datasets.moments import as_of, extent
-from ocgnn_scale.datasets.protocol import Nodes, Roles
+from ocgnn_scale.datasets.protocol import Nodes, Protocol, Roles
 from ocgnn_scale.graph import Graph, induced
 from ocgnn_scale.graph.precision import name_of
 from ocgnn_scale.graph.times import DAY, format_duration, format_moment
@@ -99,6 +99,16 @@ def as_learned(graph: Graph, roles: Roles, seed: int = 0) -> tuple[Graph, Nodes 
     graph, roles = with_departed(graph, roles)
     found = dated_graph(graph, roles, seed)
     return (graph, None, roles) if found is None else (found.graph, found.places, roles)
+
+
+def as_tested(graph: Graph, protocol: Protocol, seed: int = 0) -> tuple[Graph, Nodes]:
+    """A graph and the test nodes' places in it, where a hidden case too looks as it did on its date."""
+    roles, test = protocol.roles, protocol.test
+    cases = test[protocol.truth.astype(bool)]
+    if not np.isin(cases, roles.dated).any():
+        return graph, test
+    graph, places, _ = as_learned(graph, replace(roles, anomalies=np.union1d(roles.anomalies, cases)), seed)
+    return graph, test if places is None else places[test]
 
 
 def _moments(graph: Graph, dates: Moments) -> tuple[Moments, list[str]]:
