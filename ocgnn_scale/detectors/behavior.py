@@ -45,18 +45,37 @@ class UnusualBehavior(Detector):
         self.levels = -(1 - torch.searchsorted(ordered, self.knots - ROUNDING) / count).log()
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return self._terms(chunk["scaled"][:, self.columns]).sum(1)
+        return self._terms(self._signals(chunk)).sum(1)
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         """Each column by its own term."""
-        rows = chunk["scaled"][:, self.columns]
+        rows = self._signals(chunk)
         return Drivers(own=rows * (self._terms(rows) / rows).detach().nan_to_num(0, 0, 0))
 
+    def _signals(self, chunk: Chunk) -> Tensor:
+        rows = chunk["scaled"]
+        return rows.gather(1, torch.tensor(self.columns, device=rows.device).expand(len(rows), -1))
+
     def _terms(self, rows: Tensor) -> Tensor:
+        """About nine in ten values are ordinary and add nothing, so only the others are looked up."""
+        ordinary = self.knots.masked_fill(self.levels > _ORDINARY, -torch.inf).amax(1)
+        places = (rows > ordinary).flatten().nonzero()[:, 0]
+        values = rows.detach().flatten().index_select(0, places)
+        terms = self._interpolated(values, places % rows.shape[1])
+        return rows.new_zeros(rows.numel()).index_copy_(0, places, terms).view(rows.shape)
+
+    def _interpolated(self, values: Tensor, columns: Tensor) -> Tensor:
         """Past the last knot a term goes on as a logarithm, in units of the knots' range."""
+
+        def each(of_columns: Tensor) -> Tensor:
+            return of_columns.contiguous().index_select(0, columns)
+
         knots, levels = self.knots.T, self.levels.T
         unit = ((knots[-1] - knots[0]) / (levels[-1] - levels[0])).nan_to_num(1, 1).clamp(min=0.1)
-        terms = (rows - knots[-1]).clamp(min=0).div(unit).log1p() + (levels[0] - _ORDINARY)
+        terms = (values - each(knots[-1])).clamp_(min=0).div_(each(unit)).log1p_()
+        terms += each(levels[0] - _ORDINARY)
         for start, width, rise in zip(knots, knots.diff(dim=0), levels.diff(dim=0), strict=False):
-            terms = terms + (rows - start).div(width.clamp(min=ROUNDING)).clamp(0, 1) * rise
-        return terms.clamp(min=0)
+            terms += (
+                (values - each(start)).div_(each(width.clamp(min=ROUNDING))).clamp_(0, 1).mul_(each(rise))
+            )
+        return terms.clamp_(min=0)
