@@ -14,7 +14,9 @@ from typing import Any
 import pandas as pd
 
 from bench.watch import COMMAND, watch
+from ocgnn_scale.backtesting.outcome import MODEL
 from ocgnn_scale.datasets import demo_bank
+from ocgnn_scale.graph.times import DAY
 
 BUDGETS = (50, 10)
 
@@ -22,7 +24,7 @@ BUDGETS = (50, 10)
 def month(data: list[Any], cases: Path, seeds: int) -> Iterator[dict[str, Any]]:
     """A row for each method, budget and seed, with the confirmed cases and with nothing known."""
     budgets = [f"--top={top}" for top in BUDGETS]
-    for known, flags in {"cases": ["--anomalies", cases], "nothing": []}.items():
+    for known, flags in {"With cases": ["--anomalies", cases], "Nothing known": []}.items():
         for seed in range(seeds):
             with tempfile.TemporaryDirectory(prefix="ocgnn-scale-") as out:
                 usage = watch(
@@ -31,6 +33,28 @@ def month(data: list[Any], cases: Path, seeds: int) -> Iterator[dict[str, Any]]:
             found = json.loads(usage.output)
             for outcome in found["outcomes"]:
                 yield outcome | {"known": known, "seed": seed, "of": found["cases"], "seconds": usage.seconds}
+
+
+def markdown(rows: pd.DataFrame) -> str:
+    """The table of docs/alerts.md. Its last rows say more of the model's own alerts."""
+    settings = list(rows.groupby(["known", "top"], sort=False))
+    lines = [["Method", *(f"{known}, {top} a day" for (known, top), _ in settings)]]
+    lines.append(["---"] * len(lines[0]))
+    for method in rows.method.unique():
+        lines.append([method, *(_caught(part.caught[part.method == method]) for _, part in settings)])
+    ours = [part[part.method == MODEL] for _, part in settings]
+    lines += [
+        [f"{MODEL}: too early", *(f"{part.too_early.mean():.1f}" for part in ours)],
+        [f"{MODEL}: precision", *(f"{part.precision.mean():.0%}" for part in ours)],
+        [f"{MODEL}: median delay", *(f"{part.median_delay.mean() / DAY:.1f} days" for part in ours)],
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _caught(counts: pd.Series) -> str:
+    if counts.empty:
+        return "-"
+    return f"{counts.mean():.1f}" + f" ({counts.min():.0f} to {counts.max():.0f})" * (counts.nunique() > 1)
 
 
 def main() -> None:
@@ -43,23 +67,12 @@ def main() -> None:
         bank, start = demo_bank.cached_folder(), "2026-05-01"
         truth, cases = bank / demo_bank.TRUTH, bank / demo_bank.CONFIRMED
     else:
-        bank, start = options.folder / "bank", "2026-03-01"
+        bank, start = options.folder.resolve() / "bank", "2026-03-01"
         truth, cases = bank / "truth_customers.parquet", bank / "confirmed.txt"
     data = ["--dataset", bank / "bank.toml", "--from", start, "--truth", truth]
     rows = pd.DataFrame(month(data, cases, options.seeds))
-    table = rows.groupby(["known", "top", "method"], sort=False).agg(
-        caught=("caught", "mean"),
-        least=("caught", "min"),
-        most=("caught", "max"),
-        precision=("precision", "mean"),
-        days=("median_delay", lambda delays: delays.mean() / 86_400),
-    )
-    print(f"Of {rows.of[0]} new cases, over {options.seeds} seed(s); days is the median delay")
-    print(
-        table.sort_index(level=["known", "top"], ascending=[True, False], sort_remaining=False)
-        .round(2)
-        .to_string()
-    )
+    print(f"Of {rows.of[0]} new cases, those caught: the mean of {options.seeds} seed(s), and the range\n")
+    print(markdown(rows))
     print("\nSeconds of the whole command, with the baselines")
     print(rows.groupby("known").seconds.agg(["median", "max"]).round(1).to_string())
 
