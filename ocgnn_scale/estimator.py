@@ -19,7 +19,7 @@ from ocgnn_scale.datasets import as_graph, as_of
 from ocgnn_scale.datasets.alignment import Alignment
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
-from ocgnn_scale.decision.budget import checked_top, locate_excluded, within_budget
+from ocgnn_scale.decision.budget import checked_top, locate_excluded
 from ocgnn_scale.decision.calibration import Cut
 from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
@@ -36,6 +36,8 @@ from ocgnn_scale.graph.edge_graph import EdgeGraph, for_entity
 from ocgnn_scale.graph.times import Moment
 from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
+from ocgnn_scale.report.alerts import Alerts, check_report
+from ocgnn_scale.report.findings import Known
 from ocgnn_scale.scoring import Scoring
 from ocgnn_scale.settings import SHARE, Settings, checked
 from ocgnn_scale.storage.checkpoint import as_checkpointed, is_format_1
@@ -163,28 +165,31 @@ class OCGNN(Settings):
         false_alarm_rate: float | None = None,
         top: int | None = None,
         exclude: Any = None,
+        anomalies: Any = None,
+        dismissed: Any = None,
         since: Any = None,
         until: Moment | None = None,
+        report: str | os.PathLike[str] | None = None,
         ranks: Ranks = SOLO,
     ) -> Columns:
         """The columns of `scores.csv`, in the order of the graph's nodes, or of `nodes`.
 
         The graph is compared with the training graph, and where ordinary nodes have moved, the threshold is
-        set again. `drift_` then says what was found. Given `nodes`, the results are those of the full pass.
+        set again. `drift_` then says what was found. Given `nodes`, the results are those of the full pass,
+        except that `top` and the column "group" are of those nodes alone.
 
         `top` flags exactly that many, the highest, in place of the threshold. `exclude` are never flagged:
         ids, a mask, or the path of a list, of earlier results or of a folder of those.
+        Nor are confirmed cases (`anomalies`) and `dismissed` alerts, which the HTML file `report` marks.
         Where edges are ranked, `since` keeps those from that time on, and the earlier ones are their history.
         """
-        top = checked_top(top, false_alarm_rate)
-        if false_alarm_rate is not None:
-            self._model().calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
-        aligned = self._aligned(graph, until)
-        scoring = self._scoring(aligned, nodes, ranks, flags=True, since=since)
-        excluded = locate_excluded(scoring.graph, aligned.nodes(exclude))
-        columns = scoring.table(self._compare(scoring, false_alarm_rate))
-        columns = within_budget(columns, scoring.nodes, top, excluded)
-        return _spread(aligned, columns) if nodes is None else columns
+        if report is not None:
+            check_report(Path(report), self._model())
+        aligned, lists = self._aligned(graph, until), {"anomalies": anomalies, "dismissed": dismissed}
+        alerts = self._alerts(aligned, nodes, false_alarm_rate, top, exclude, since, lists, ranks)
+        if report is not None and ranks.rank == 0:
+            alerts.write_report(Path(report))
+        return _spread(aligned, alerts.columns) if nodes is None else alerts.columns
 
     @_plain_torch()
     def decision_function(
@@ -198,6 +203,7 @@ class OCGNN(Settings):
         scores = self._scoring(aligned, nodes, SOLO, flags=False, since=since).scores()
         return aligned.spread(scores) if nodes is None else scores
 
+    @_plain_torch()
     def predict(
         self,
         graph: Any,
@@ -210,17 +216,9 @@ class OCGNN(Settings):
         until: Moment | None = None,
     ) -> NDArray[np.int64]:
         """1 for a flagged node, else 0. Under the classify objective, the class."""
-        return _labels(
-            self.score_table(
-                graph,
-                nodes,
-                false_alarm_rate=false_alarm_rate,
-                top=top,
-                exclude=exclude,
-                since=since,
-                until=until,
-            )
-        )
+        aligned = self._aligned(graph, until)
+        columns = self._alerts(aligned, nodes, false_alarm_rate, top, exclude, since, {}, SOLO).ungrouped
+        return _labels(_spread(aligned, columns) if nodes is None else columns)
 
     @_plain_torch()
     def embed(
@@ -321,6 +319,28 @@ class OCGNN(Settings):
             model, whole, None if nodes is None else whole.locate(aligned.nodes(nodes)), ranks, flags=flags
         )
 
+    def _alerts(
+        self,
+        aligned: Alignment,
+        nodes: Any,
+        false_alarm_rate: float | None,
+        top: int | None,
+        exclude: Any,
+        since: Any,
+        lists: dict[str, Any],
+        ranks: Ranks,
+    ) -> Alerts:
+        top = checked_top(top, false_alarm_rate)
+        if false_alarm_rate is not None:
+            self._model().calibrator.threshold(checked("false_alarm_rate", false_alarm_rate, SHARE))
+        scoring = self._scoring(aligned, nodes, ranks, flags=True, since=since)
+        lists, notes = locate_lists(scoring.graph, {name: aligned.nodes(ids) for name, ids in lists.items()})
+        for note in notes:
+            warnings.warn(note, stacklevel=4)
+        known = Known.of(lists, locate_excluded(scoring.graph, aligned.nodes(exclude)))
+        cut = self._compare(scoring, false_alarm_rate)
+        return Alerts(scoring, cut, self.drift_, known, top)
+
     def _compare(self, scoring: Scoring | EdgeScoring, false_alarm_rate: float | None = None) -> Cut:
         cut, self.drift_ = scoring.compare(false_alarm_rate)
         for note in self.drift_.notes:
@@ -329,7 +349,8 @@ class OCGNN(Settings):
 
 
 def _spread(aligned: Alignment, columns: Columns) -> Columns:
-    return {name: aligned.spread(values) for name, values in columns.items()}
+    found = {name: aligned.spread(values) for name, values in columns.items()}
+    return found | {"group": found["group"].clip(min=0)} if "group" in found else found
 
 
 def _labels(columns: Columns) -> NDArray[np.int64]:
