@@ -1,5 +1,8 @@
 """Temporal sampling, and the numbering of the nodes in each seed's tree."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +16,7 @@ from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_fo
 from ocgnn_scale.kernels.neighbors import TimedRows
 from ocgnn_scale.kernels.reference import GOLDEN
 
+_int64: Callable[[Any], int] = np.int64  # in Numba, int() keeps the width of a narrower integer
 _CHUNK = 128  # nodes whose reads are all requested before the first is used
 _NEAR_BITS = 4
 _NEAR = 1 << _NEAR_BITS  # entries whose numbers lie in two cache lines at most
@@ -66,7 +70,7 @@ def _sample(
         high = min(low + _CHUNK, len(nodes))
         _count_earlier(rows, edges, nodes, before, low, high, eligible)
         for i in range(low, high):
-            degree, first = np.int64(eligible[i]), i * fanout
+            degree, first = _int64(eligible[i]), i * fanout
             start = peek(rows.start, nodes[i]) if degree else 0
             if degree > fanout and not latest:
                 choose(node_state(key, stream, i), degree, fanout, table, first, rows.indices, start)
@@ -106,8 +110,8 @@ def _count_earlier(
         for i in range(low, high):
             node = peek(nodes, i)
             if node >= 0 and (step == _NEAR or 2 * peek(rows.counts, node) >= step):
-                start, count = peek(rows.start, node), np.int64(peek(rows.counts, node))
-                found = np.int64(peek(eligible, i))
+                start, count = peek(rows.start, node), _int64(peek(rows.counts, node))
+                found = _int64(peek(eligible, i))
                 if step <= count:
                     found = _advance(edges, start, count, found, step, peek(before, i))
                     eligible[np.uint64(i)] = found
@@ -119,8 +123,8 @@ def _count_earlier(
     for i in range(low, high):
         node = peek(nodes, i)
         if node >= 0 and peek(rows.counts, node):
-            start, count = peek(rows.start, node), np.int64(peek(rows.counts, node))
-            found = np.int64(peek(eligible, i))
+            start, count = peek(rows.start, node), _int64(peek(rows.counts, node))
+            found = _int64(peek(eligible, i))
             for bit in range(_NEAR_BITS):
                 found = _advance(edges, start, count, found, _NEAR // 2 >> bit, peek(before, i))
             eligible[np.uint64(i)] = found
@@ -130,7 +134,7 @@ def _count_earlier(
 def _advance(edges: Array, start: int, count: int, found: int, step: int, before: int) -> int:
     """`found + step`, or all `count` if that is less, where so many entries are before the time."""
     more = min(found + step, count)
-    return found + ((more - found) & -np.int64(peek(edges, start + more - 1) < before))
+    return found + ((more - found) & -_int64(peek(edges, start + more - 1) < before))
 
 
 @compiled_leaf
