@@ -34,9 +34,10 @@ class TailScale(NamedTuple):
 
     def apply(self, values: Tensor) -> Tensor:
         """Of values [D, n]."""
-        below = (torch.searchsorted(self.deciles, values, right=True) - 1).clamp_(0, 8)
         slopes = (self.levels.diff() / self.deciles.diff()).nan_to_num(0, 0, 0)
-        inside = values.clamp(self.deciles[:, :1], self.deciles[:, -1:]) - self.deciles.gather(1, below)
-        body = torch.addcmul(self.levels.gather(1, below), inside, slopes.gather(1, below))
+        body = self.levels[:, :1].expand_as(values).clone()
+        for low, high, slope in zip(self.deciles.T, self.deciles.T[1:], slopes.T, strict=False):
+            body.addcmul_(values.clamp(low[:, None], high[:, None]).sub_(low[:, None]), slope[:, None])
         excess = (values - self.deciles[:, -1:]).clamp_(min=0).div_(self.excess[:, None])
-        return body + 2 * (excess / 2).log1p() + (excess - self.knee[:, None]).clamp_(min=0)
+        tail = (excess / 2).add_(1).log_()  # `log1p` is not vectorised on every processor
+        return body.add_(tail, alpha=2).add_(excess.sub_(self.knee[:, None]).clamp_(min=0))
