@@ -11,10 +11,12 @@ from typer import Argument, Option
 
 from ocgnn_scale import progress
 from ocgnn_scale.cli.flags import JsonFlag, expand_flags
+from ocgnn_scale.cli.known import Known
 from ocgnn_scale.cli.source import Source
 from ocgnn_scale.errors import InputError
 
 if TYPE_CHECKING:
+    from ocgnn_scale.engine import Nodes
     from ocgnn_scale.estimator import OCGNN
     from ocgnn_scale.graph import Graph
     from ocgnn_scale.ranks import Ranks
@@ -26,6 +28,9 @@ _SINCE = Option(
 _EXCLUDE = Option(
     help="Never flag these: a list of ids, earlier results, or a folder or pattern of those. May be repeated."
 )
+_ANOMALIES = Option(help="A file of confirmed cases. They are not flagged, and the report marks them.")
+_DISMISSED = Option(help="A file of alerts that were found harmless, likewise.")
+_REPORT = Option(metavar="FILE.html", help="Also write a page with a card for each group of alerts.")
 
 
 @dataclass(frozen=True)
@@ -82,23 +87,41 @@ def score(
     since: Annotated[str | None, _SINCE] = None,
     top: Annotated[int | None, Option(help="Flag exactly this many, the highest.")] = None,
     exclude: Annotated[list[Path] | None, _EXCLUDE] = None,
+    anomalies: Annotated[Path | None, _ANOMALIES] = None,
+    dismissed: Annotated[Path | None, _DISMISSED] = None,
+    report: Annotated[Path | None, _REPORT] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a graph with a saved model. The graph may be new to it."""
     from ocgnn_scale.decision.budget import checked_top
     from ocgnn_scale.graph.edge_graph import EdgeGraph
+    from ocgnn_scale.graph.sets import union
     from ocgnn_scale.report.results import SCORE_SUFFIXES, check_output, write_scores
 
     check_output(out, SCORE_SUFFIXES)
+    if report:
+        check_output(report, (".html",))
+    if any(path and path.resolve() == out.resolve() for path in (anomalies, dismissed)):
+        raise InputError(f"{out}: is one of the inputs; choose another --out")
     checked_top(top, false_alarm_rate)
     with model.opened(source, out) as (detector, graph, nodes, ranks):
         ids = None if nodes is None else graph.names(nodes)
         excluded = _excluded(exclude, graph, source, out)
-        if top and not exclude:
+        verdicts = _verdicts(Known(anomalies=anomalies, dismissed=dismissed), graph, source)
+        if not anomalies and (report or (top and not exclude)):
             _mention_cases(model.run)
         columns = detector.score_table(
-            graph, ids, false_alarm_rate=false_alarm_rate, top=top, exclude=excluded, since=since, ranks=ranks
+            graph,
+            ids,
+            false_alarm_rate=false_alarm_rate,
+            top=top,
+            exclude=graph.names(excluded),
+            **{name: graph.names(positions) for name, positions in verdicts.items()},
+            since=since,
+            report=report,
+            ranks=ranks,
         )
+        excluded = union(excluded, *verdicts.values())
         if ranks.rank == 0:
             kind, nodes = (
                 ("edges", graph.chosen(ids, since)) if isinstance(graph, EdgeGraph) else ("nodes", nodes)
@@ -107,22 +130,34 @@ def score(
             result = {
                 kind: (count := len(columns["score"])),
                 "flagged": (flagged := int(columns["flagged"].sum())),
+                "groups": int(columns["group"].max(initial=0)) if "group" in columns else 0,
                 "excluded": len(excluded),
                 "out": str(out),
+                "report": report and str(report),
                 "drift": {"moved": detector.drift_.moved} | asdict(detector.drift_),
             }
             left_out = f", leaving out {len(excluded):,}" * bool(len(excluded))
             summary = f"Flagged {flagged:,} of {count:,} {kind}{left_out}, and wrote {out}"
-            print(json.dumps(result) if as_json else summary)
+            print(json.dumps(result) if as_json else summary + f" and {report}" * bool(report))
 
 
-def _excluded(paths: list[Path] | None, graph: "Graph", source: Source, out: Path) -> Any:
-    """The ids under --exclude that are in the graph."""
+def _excluded(paths: list[Path] | None, graph: "Graph", source: Source, out: Path) -> "Nodes":
+    """The positions of those under --exclude that are in the graph."""
+    from ocgnn_scale.engine.split import no_nodes
+
     if not paths:
-        return []
+        return no_nodes()
     from ocgnn_scale.datasets.tables import earlier_alerts
 
-    return graph.names(earlier_alerts.in_files(paths, graph, source.text_encoding, out))
+    return earlier_alerts.in_files(paths, graph, source.text_encoding, out)
+
+
+def _verdicts(known: Known, graph: "Graph", source: Source) -> dict[str, "Nodes"]:
+    """The positions of the confirmed cases and of the dismissed alerts, for each file that is given."""
+    lists, notes = known.lists(graph, source)
+    for note in notes:
+        progress.say(note)
+    return {name: lists[name] for name in ("anomalies", "dismissed") if name in lists}
 
 
 def _mention_cases(run: Path) -> None:
@@ -131,8 +166,8 @@ def _mention_cases(run: Path) -> None:
 
     if is_finished(run) and (cases := read_metrics(run).get("known", {}).get("anomalies")):
         progress.say(
-            f"The model was trained on {cases:,} confirmed cases, which may take up the budget. "
-            "To leave them out, give their file with --exclude."
+            f"The model was trained on {cases:,} confirmed cases, and keeps no list of them. Give "
+            "their file with --anomalies, so that they take up no alerts and are marked in a report."
         )
 
 
