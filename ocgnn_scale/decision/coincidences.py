@@ -6,6 +6,7 @@ like this. The node in the middle need not be an alert.
 
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,9 @@ _SAMPLED = 100_000  # edges that show what is usual
 _NEAREST = 0.002  # amounts that are nearer than this share of all amounts are no more alike
 _TWO_WAYS = 4  # a product of two chances, of time and of amount, is small more often than one chance is
 BUSY = 4 * POPULAR  # partners, beyond which a node that is no alert joins nobody even by sending
+
+# Several lists of alerts are searched on one graph, and these take a pass over all of its edges.
+_COUNTS: WeakKeyDictionary[Events, dict[tuple[int, ...], Indices]] = WeakKeyDictionary()
 
 
 class _Ends(NamedTuple):
@@ -73,13 +77,15 @@ def _links(
             Ties(middle[own], ends.others[own], amounts[own], counts, graph.node_type), share, places
         )
 
-    firsts = [np.flatnonzero(ends.nodes[lag:] == ends.nodes[:-lag]) for lag in range(1, _LAGS + 1)]
-    one, two = np.concatenate(firsts), np.concatenate([at + lag for lag, at in enumerate(firsts, 1)])
     # Each of an alert's edges has a chance to meet another alert's.
-    tries = np.full(len(one), share * len(events) * len(sides) / graph.num_nodes)
+    meetings, step = share * len(events) * len(sides) / graph.num_nodes, tick(events) / 2
+    least = meetings * (1 if amounts is None else _TWO_WAYS * _NEAREST)
+    one, two = _close_pairs(events, ends.nodes, times, CHANCE / least / (counts - 1).clip(min=1))
+    is_wanted = (middle[one] < 0) | (far[one] >= 0) | (far[two] >= 0)
+    one, two = one[is_wanted], two[is_wanted]
+    tries, gaps = np.full(len(one), meetings), times[two] - times[one] + step
     if amounts is not None:
         tries *= _TWO_WAYS * _likeness(events, amounts[one], amounts[two])
-    gaps = times[two] - times[one] + tick(events) / 2
     chance = tries * (counts[ends.nodes[one]] - 1) * _nearness(events, gaps)
     one, two, gaps, tries, chance = (part[chance <= CHANCE] for part in (one, two, gaps, tries, chance))
 
@@ -97,11 +103,26 @@ def _links(
         yield Links(first, second, chance).where(first >= 0)
 
 
+def _close_pairs(events: Events, nodes: Indices, times: Floats, limits: Floats) -> tuple[Indices, Indices]:
+    """Pairs of ends at one node, up to `_LAGS` apart, whose `_nearness` may be within the node's limit."""
+    span = events.times[-1] - events.times[0] + tick(events)
+    longest, firsts = np.where(limits >= 1, np.inf, limits * span / 2), []
+    at = np.flatnonzero((nodes[1:] == nodes[:-1]) & (np.diff(times) <= longest[nodes[1:]]))
+    for lag in range(1, _LAGS + 1):
+        at = at[at + lag < len(nodes)]
+        at = at[(nodes[at + lag] == nodes[at]) & (times[at + lag] - times[at] <= longest[nodes[at]])]
+        firsts.append(at)
+    return np.concatenate(firsts), np.concatenate([at + lag for lag, at in enumerate(firsts, 1)])
+
+
 def _edge_counts(graph: Graph, events: Events, sides: list[int]) -> Indices:
-    counts = np.zeros(graph.types[events.key[2 * sides[0]]].num_nodes, np.int32)
-    for side in sides:
-        np.add.at(counts, (events.sources, events.targets)[side], np.int32(1))
-    return counts
+    known = _COUNTS.setdefault(events, {})
+    if tuple(sides) not in known:
+        counts = np.zeros(graph.types[events.key[2 * sides[0]]].num_nodes, np.int32)
+        for side in sides:
+            np.add.at(counts, (events.sources, events.targets)[side], np.int32(1))
+        known[tuple(sides)] = counts
+    return known[tuple(sides)]
 
 
 def _ends(events: Events, edges: Indices, sides: list[int]) -> _Ends:

@@ -1,8 +1,7 @@
 """Which alerts belong together. docs/report.md gives the method."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +9,17 @@ from numpy.typing import NDArray
 from ocgnn_scale.decision.budget import highest
 from ocgnn_scale.decision.coincidences import edge_links, timed_links
 from ocgnn_scale.decision.heads import Columns
-from ocgnn_scale.decision.links import CHANCE, Indices, Links, places_of, structural_links
+from ocgnn_scale.decision.links import CHANCE, Floats, Indices, Links, places_of, structural_links
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph
-from ocgnn_scale.graph.sets import union, without
 
 MOST_GROUPED = 250_000
 """Of more alerts than this, the lowest are in no group."""
 
 _STRONG = CHANCE / 4
+_FEW = 0.06  # of the nodes: a list of alerts that is no longer than this needs no shorter one
+_TIER = 3  # times as long as the next is each list
+_STRETCH = 4  # and likewise each stretch of periods
 _LARGEST = 100  # alerts in a group, beyond which it is cut at its weaker links
 
 
@@ -48,13 +49,13 @@ def group_alerts(graph: Graph, alerts: Indices, earlier: Indices | None = None) 
     """Group the `alerts`, which are distinct positions, the highest score first.
 
     A ring is often alerted over several days, so `earlier` alerts and known cases join groups and link them.
+    They are other positions, also the highest score first.
     """
     alerts = np.asarray(alerts, np.int64)
-    earlier = alerts[:0] if earlier is None or not len(alerts) else without(union(earlier), alerts)
+    earlier = alerts[:0] if earlier is None or not len(alerts) else earlier
     everyone = np.concatenate([alerts, earlier])
-    # Today's alerts are fewer, so a link between two of them says more than it does among all.
-    lists = [alerts] * bool(len(alerts)) + [everyone] * bool(len(earlier))
-    labels = _components(len(everyone), chain.from_iterable(_links(graph, nodes) for nodes in lists))
+    sizes = {len(alerts), *_tiers(len(everyone), graph.num_nodes)} - {0, 1}
+    labels = _components(len(everyone), (links for size in sizes for links in _links(graph, everyone[:size])))
     numbers, joined = _numbered(labels), labels[len(alerts) :] < len(alerts)
     return Groups(alerts, numbers[: len(alerts)], earlier[joined], numbers[len(alerts) :][joined])
 
@@ -62,40 +63,49 @@ def group_alerts(graph: Graph, alerts: Indices, earlier: Indices | None = None) 
 def with_groups(
     graph: Graph, columns: Columns, nodes: Indices | None = None, earlier: Indices | None = None
 ) -> tuple[Columns, Groups]:
-    """The results at `nodes`, or at all, with "group" as their last column."""
+    """The results at `nodes`, or at all, with "group" as their last column. `earlier` are not flagged."""
     alerts = highest(columns["score"], MOST_GROUPED, columns["flagged"])
     if nodes is not None:  # which may have repeats
         alerts = nodes[alerts[np.sort(np.unique(nodes[alerts], return_index=True)[1])]]
-    groups = group_alerts(graph, alerts, earlier)
+    elif earlier is not None:
+        earlier = earlier[np.argsort(-columns["score"][earlier], kind="stable")]
+    groups = group_alerts(graph, alerts, None if earlier is None else earlier[:MOST_GROUPED])
     column = groups.column(graph.num_nodes)
     return columns | {"group": column if nodes is None else column[nodes]}, groups
 
 
-class GroupsOverTime:
-    """Groups of alerts that are raised a period at a time, on graphs in which each node keeps its position.
+def group_periods(graph: Graph, periods: Sequence[Indices], scores: Sequence[Floats]) -> NDArray[np.int32]:
+    """The group of each alert of several `periods`, in their order. No position is in two of them.
 
-    Two alerts are compared once, on the graph of the day on which the later one is raised.
+    Links are sought in each period, in overlapping stretches of 4, 16 and more periods, and among all.
     """
+    alerts, ends = np.concatenate(periods).astype(np.int64), np.cumsum([0, *map(len, periods)])
+    by_score = np.argsort(-np.concatenate(scores), kind="stable")
+    lists = [by_score[:size] for size in _tiers(min(len(alerts), MOST_GROUPED), graph.num_nodes)]
+    length = 1
+    while length < len(periods):
+        firsts = range(0, len(periods), max(1, length // 2))
+        lists += [np.arange(ends[at], ends[min(at + length, len(periods))])[:MOST_GROUPED] for at in firsts]
+        length *= _STRETCH
+    found = (
+        Links(rows[first], rows[second], chance)
+        for rows in lists
+        if len(rows) > 1
+        for first, second, chance in _links(graph, alerts[rows])
+    )
+    return _numbered(_components(len(alerts), found))
 
-    def __init__(self, cases: Indices) -> None:
-        """Known `cases` are in no group, but link the alerts around them."""
-        self.alerts, self._cases = np.asarray(cases, np.int64), len(cases)
-        self._found: list[Links] = []
 
-    def add(self, graph: Graph, alerts: Indices) -> None:
-        """Take one period's alerts, none of which was raised before."""
-        before, self.alerts = len(self.alerts), np.concatenate([self.alerts, alerts])
-        for start in {0, before} if len(alerts) else ():
-            for first, second, chance in _links(graph, self.alerts[start:]):
-                links = Links(first + start, second + start, chance)
-                is_new = np.maximum(links.first, links.second) >= before
-                self._found.append(links.where(is_new & (chance <= CHANCE)))
+def _tiers(count: int, num_nodes: int) -> list[int]:
+    """Lengths of ever shorter lists of the highest scores, each of which is searched for links.
 
-    def numbers(self) -> NDArray[np.int32]:
-        """The group of each alert so far, in the order in which they were added."""
-        labels = _components(len(self.alerts), self._found)[self._cases :]
-        _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
-        return _numbered(firsts[inverse])
+    The more nodes are alerts, the less a link between two of them says. Without the shorter lists, a larger
+    budget would dissolve the groups that a smaller one finds.
+    """
+    sizes = [count]
+    while sizes[-1] > _FEW * num_nodes:
+        sizes.append(sizes[-1] // _TIER)
+    return sizes
 
 
 def _numbered(labels: Indices) -> NDArray[np.int32]:

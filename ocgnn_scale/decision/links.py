@@ -25,6 +25,7 @@ POPULAR = 12
 """A partner of more nodes than this joins nobody, unless nearly all of them are alerts."""
 
 _NEARLY_ALL = 0.8
+_SELECTIVE = 0.15  # of the nodes: where more are alerts, so are nearly all users of many a public partner
 _PARTS = 3.001  # of a node's whole flow, of which one is enough
 _WEDGES = 6  # how many of an alert's other alerted neighbours each one is tested against
 _CLUSTERING = 0.1  # the share of their partners that two ordinary neighbours are taken to have in common
@@ -59,7 +60,7 @@ def structural_links(graph: Graph, alerts: Indices, places: Indices) -> Iterator
     for ties in ties_of(graph, alerts):
         if len(ties.alerts):
             share = len(ties.alerts) / float(ties.degrees.sum(dtype=np.float64))
-            shared = _shared_partners(ties, share, graph.num_nodes)
+            shared = _shared_partners(ties, share, len(alerts) / graph.num_nodes, graph.num_nodes)
             if ties.partner_type != graph.node_type:
                 yield shared
             else:
@@ -77,9 +78,9 @@ def places_of(alerts: Indices, num_nodes: int) -> Indices:
     return places
 
 
-def is_private(degree: Any, alerts: Any) -> Any:
-    """Whether a partner of so many nodes may join the `alerts` among them."""
-    return (degree <= POPULAR) | (alerts >= _NEARLY_ALL * degree)
+def is_private(degree: Any, alerts: Any, share: float = 0.0) -> Any:
+    """Whether a partner of so many nodes may join the `alerts` among them, if a `share` of all are alerts."""
+    return (degree <= POPULAR) | ((alerts >= _NEARLY_ALL * degree) & (share <= _SELECTIVE))
 
 
 def at_least(count: NDArray[Any], expected: NDArray[Any]) -> Floats:
@@ -128,11 +129,11 @@ def _dense_links(direct: Links, degrees: NDArray[Any], share: float) -> Links:
     return Links(first, second, chance)
 
 
-def _shared_partners(ties: Ties, share: float, num_nodes: int) -> Links:
-    """Alerts around one partner that few others have, such as a device."""
+def _shared_partners(ties: Ties, share: float, alerted: float, num_nodes: int) -> Links:
+    """Alerts around one partner that few others have, such as a device. `alerted` is their share of nodes."""
     counts = np.bincount(ties.partners, minlength=len(ties.degrees))
     shared = np.flatnonzero(counts > 1)
-    shared = shared[is_private(ties.degrees[shared], counts[shared])]
+    shared = shared[is_private(ties.degrees[shared], counts[shared], alerted)]
     others, degrees = counts[shared] - 1, ties.degrees[shared]
     usual = edges_to_shared(ties.degrees)[degrees.clip(max=POPULAR + 1)] / num_nodes
     chance = usual * others * at_least(others, (degrees - 1) * share)
