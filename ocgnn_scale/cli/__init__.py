@@ -41,9 +41,6 @@ def main() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)  # the interpreter's exit would make several more
     keep_freed_memory()
-    if sys.version_info >= (3, 15):  # scikit-learn's trees import 900 modules, and use fewer than 300
-        sys.set_lazy_imports_filter(lambda importer, *_: str(importer).startswith("sklearn."))
-        sys.set_lazy_imports("all")
     rank = int(os.environ.get("RANK", 0))
     has_peers = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in os.environ
     progress.show(rank == 0)
