@@ -34,8 +34,8 @@ def evaluate(
 
     graph = source.load(settings.directed, entity=settings.entity)
     graph = ranked(graph, settings, source)
-    lists, notes = known.lists(graph, source)
-    for line in (*graph.notes, *notes):
+    known.lists(graph, source)  # refuses a list that was made for another graph, by its file's name
+    for line in graph.notes:
         progress.say(line)
     try:
         found = comparison.evaluate(
@@ -46,7 +46,7 @@ def evaluate(
             known_anomalies=known_anomalies,
             baselines=baselines,
             top=top,
-            **{name: graph.names(nodes) for name, nodes in lists.items()},
+            **known.ids(graph, source),
             label_use=known.label_use,
             normal_class=known.normal_class,
             label_column=source.label_number,

@@ -118,7 +118,8 @@ def _logistic_regression(leaf: int, seed: int) -> Any:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-    regression = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000)
+    penalty = {"alpha": 10.0} if "alpha" in LogisticRegression().get_params() else {"C": 0.1}  # before 1.10
+    regression = LogisticRegression(**penalty, class_weight="balanced", max_iter=1000)
     return make_pipeline(StandardScaler(), FunctionTransformer(np.arcsinh), StandardScaler(), regression)
 
 

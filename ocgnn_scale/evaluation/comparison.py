@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ocgnn_scale import progress
 from ocgnn_scale.datasets import as_graph, as_of
 from ocgnn_scale.datasets.alignment import Alignment
+from ocgnn_scale.datasets.dated import as_learned, as_tested
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Nodes, Protocol, choose_protocol, default_label_use
 from ocgnn_scale.edge_model import EdgeModel
@@ -121,7 +122,7 @@ def evaluate(
 def model_scores(detector: OCGNN, graph: Graph, protocol: Protocol) -> dict[str, NDArray[Any]]:
     """Fit the detector. At the test nodes: its score, that without the network, and each base detector's."""
     detector.fit(graph, protocol=protocol)
-    return ablations(detector, graph, protocol.test)
+    return ablations(detector, *as_tested(graph, protocol, detector.seed))
 
 
 def ablations(detector: OCGNN, graph: Graph, nodes: Nodes) -> dict[str, NDArray[Any]]:
@@ -164,7 +165,9 @@ def _compare(
         scores = model_scores(fitted := replace(detector, seed=seed), graph, protocol)
         if baselines and isinstance(graph, EdgeGraph) and isinstance(fitted.model_, EdgeModel):
             scores |= edge_trials.baseline_scores(fitted.model_, graph, protocol, seed)
-        if others is not None:
+        if others is not None and len(protocol.roles.dated) + len(protocol.roles.departed):
+            scores |= _dated_baselines(graph, protocol, seed)
+        elif others is not None:
             scores |= others.scores(protocol.roles, protocol.test, seed)
         for method, values in scores.items():
             metrics: Mapping[str, Any] = ranking_metrics(values, protocol.truth)
@@ -180,6 +183,13 @@ def _compare(
     if baselines and "XGB-Graph" not in classifiers():
         notes.append("XGB-Graph is left out, because xgboost is not installed.")
     return Evaluation(runs, top, tuple(notes))
+
+
+def _dated_baselines(graph: Graph, protocol: Protocol, seed: int) -> dict[str, NDArray[Any]]:
+    """The baselines learn each dated case, and are tested on it, as it looked on its date."""
+    learned, places, roles = as_learned(graph, protocol.roles, seed)
+    others, (tested, rows) = Baselines(learned, places), as_tested(graph, protocol, seed)
+    return others.fit(roles, seed)(others.describe(tested)[rows], protocol.test)
 
 
 def _mean_and_spread(values: list[float]) -> dict[str, float]:

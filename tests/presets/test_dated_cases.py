@@ -147,6 +147,20 @@ def test_the_command_reads_dates_and_leaves_out_what_was_not_known_yet(payments,
     assert "18 dated nodes are learned as they looked on their dates." in notes
 
 
+def test_evaluate_tests_every_method_on_hidden_cases_as_they_looked_on_their_dates(
+    payments, tmp_path, capsys
+):
+    payments.to_parquet(tmp_path / "payments.parquet")
+    pd.DataFrame({"id": [f"a{n}" for n in range(ACCOUNTS)]}).to_csv(tmp_path / "accounts.csv", index=False)
+    pd.Series(DATES).to_csv(tmp_path / "cases.csv", header=False)
+    flags = ["--edges", tmp_path / "payments.parquet", "--features", tmp_path / "accounts.csv"]
+    flags += ["--anomalies", tmp_path / "cases.csv", "--window", "10d", "--steps", 3, "--seeds", 1]
+    methods = json.loads(run_here(capsys, "evaluate", *flags, "--baselines", "--json").out)["methods"]
+    assert min(methods[name]["auroc"]["mean"] for name in ("default", "RF-Graph")) > 0.9
+    # As they look now, the closed accounts have no edges, and that alone would give them away.
+    assert 0.2 < methods["structure alone"]["auroc"]["mean"] < 0.9
+
+
 def test_the_label_of_a_case_that_was_confirmed_later_is_not_trained_on(payments):
     labels = pd.DataFrame({"id": ["a0", "a7", "a50", "a51"], "label": [1, 1, 0, 0]})
     graph = load_tables(payments, labels=labels, until="2026-02-01")
