@@ -3,15 +3,14 @@
     python -m bench.edge_speed peer [FOLDER]     beside snapml's GraphFeaturePreprocessor with XGBoost
     python -m bench.edge_speed scale [FOLDER]    train on DARPA, and on ten times as many edges, under 4 GiB
 
-`peer` needs snapml and xgboost. Both sides learn from the labels of the first 70% of a table. They are then
-timed from all its edges in memory to their scores, and judged on the last 15%.
+`peer` builds an environment for snapml with micromamba. Both sides learn from the labels of the first 70% of
+a table. They are then timed from all its edges in memory to their scores, and judged on the last 15%.
 """
 
 import argparse
 import json
 import resource
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,10 @@ import torch
 from numpy.typing import NDArray
 from pyarrow import parquet
 
+from bench import environments
+from bench.edge_peer import WINDOWS, Timing, timed
 from bench.edge_quality import FOLDER, GRAPHS, TRAINED, labels_of, quality, read
+from bench.speed.turns import KEEPING_ALLOCATOR
 from bench.watch import COMMAND, watch
 from ocgnn_scale import OCGNN, load_tables
 
@@ -31,8 +33,6 @@ Row = dict[str, Any]
 Scorer = Callable[[], NDArray[Any]]
 
 _MOST_EDGES = 120_000  # snapml's time grows with the square of a flood, so DARPA is thinned evenly to this
-_WINDOWS = (8, 64, 512, 4096)  # snapml looks back over the training span divided by each of these
-_BATCH = 128  # faster than larger ones. Within a batch, an edge sees those after it.
 _GIB = 2**30
 
 
@@ -43,47 +43,37 @@ def ours(table: Any) -> Scorer:
     return lambda: detector.decision_function(whole)
 
 
-def snapml_with_xgboost(table: Any, fraction: int) -> tuple[Scorer, int]:
-    """With the preprocessor's default features, and the number of threads that suits it best."""
-    from snapml import GraphFeaturePreprocessor
-    from xgboost import XGBClassifier
-
-    labels, trained = labels_of(table), int(TRAINED * len(table))
+def snapml_with_xgboost(table: Any) -> Iterator[tuple[str, Timing]]:
+    """A run for each of its windows, in a process of its own."""
     ends = pd.factorize(pd.concat([table.source, table.target]))[0].reshape(2, -1)
     times = table.time - table.time[0]
     times = times.dt.total_seconds() if times.dtype.kind == "m" else times
     own = table.drop(columns=["source", "target", "time", "label"])
     columns = [own[name] if own[name].dtype.kind == "f" else pd.factorize(own[name])[0] for name in own]
     edges = np.column_stack([np.arange(len(table)), *ends, times, *columns]).astype(np.float64)
-    window = max(1, int(times[trained] / fraction))
-    settings = {"vertex_stats_cols": [3, 4] if "amount" in own else [3]}
-    settings |= dict.fromkeys(("time_window", "vertex_stats_tw", "fan_tw"), window)  # type: ignore[arg-type]
-
-    def features(threads: int, count: int = len(edges)) -> NDArray[np.float32]:
-        preprocessor = GraphFeaturePreprocessor()
-        preprocessor.set_params(settings | {"num_threads": threads})
-        batches = (preprocessor.transform(edges[first : first + _BATCH]) for first in range(0, count, _BATCH))
-        return np.concatenate([batch[:, 4:] for batch in batches], dtype=np.float32)  # without ids and time
-
-    choices = {1, torch.get_num_threads()}
-    threads = min(choices, key=lambda count: _timed(lambda: features(count, len(edges) // 8), 1)[0])
-    known = np.flatnonzero(labels[:trained] >= 0)
-    trees = XGBClassifier(n_jobs=torch.get_num_threads()).fit(
-        features(threads, trained)[known], labels[known]
-    )
-    return lambda: trees.predict_proba(features(threads))[:, 1], threads
+    with tempfile.TemporaryDirectory(prefix="ocgnn-scale-") as folder:
+        given, out = Path(folder, "edges.npz"), Path(folder, "out.npz")
+        labels = labels_of(table)[: int(TRAINED * len(table))]
+        np.savez(given, edges=edges, labels=labels, has_amount="amount" in own)
+        program = environments.python("snapml"), "-m", "bench.edge_peer"
+        watch(*program, given, out, torch.get_num_threads(), env=KEEPING_ALLOCATOR)
+        found = dict(np.load(out))
+    for at, fraction in enumerate(WINDOWS):
+        name = f"snapml, 1/{fraction} of the span, {found['threads'][at]} thread(s)"
+        yield name, Timing(*(found[field][at] for field in Timing._fields))
 
 
 def beside_the_peer(table: Any) -> Iterator[Row]:
     table = table[:: -(-len(table) // _MOST_EDGES)].reset_index(drop=True)
-    labels, (our_seconds, scores) = labels_of(table), _timed(ours(table), 5)
-    rows = [("ocgnn-scale", our_seconds, scores)]
-    for fraction in _WINDOWS:
-        scorer, threads = snapml_with_xgboost(table, fraction)
-        rows.append((f"snapml, 1/{fraction} of the span, {threads} thread(s)", *_timed(scorer, 2)))
-    for name, seconds, scores in rows:
-        speed = {"edges a second": round(len(table) / seconds), "times our time": seconds / our_seconds}
-        yield {"method": name, **speed, **quality(scores, labels)}
+    labels, own = labels_of(table), timed(ours(table), 5)
+    for name, (seconds, cpu_seconds, scores) in [("ocgnn-scale", own), *snapml_with_xgboost(table)]:
+        yield {
+            "method": name,
+            "edges a second": round(len(table) / seconds),
+            "times our time": seconds / own.seconds,
+            "times our CPU time": cpu_seconds / own.cpu_seconds,
+            **quality(scores, labels),
+        }
 
 
 def at_scale(folder: Path, copies: int, cap_gib: float, flags: list[str]) -> Row:
@@ -106,16 +96,6 @@ def at_scale(folder: Path, copies: int, cap_gib: float, flags: list[str]) -> Row
     metrics = json.loads(usage.output)
     cost = {"seconds": usage.seconds, "private GiB": usage.private / _GIB, "disk GiB": usage.disk / _GIB}
     return {"edges": metrics["nodes"], **cost, **metrics["seconds"], "AUROC": metrics["auroc"]}
-
-
-def _timed(scorer: Scorer, repeats: int) -> tuple[float, NDArray[Any]]:
-    """The least time of some runs, and the result."""
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        scores = scorer()
-        seconds.append(time.perf_counter() - began)
-    return min(seconds), scores
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
     python -m bench.environments pyg      builds that one if need be, and prints its Python
 
-Their compiled parts are each tied to one version of torch, so none of them fits in the project's own.
+Their compiled parts are each tied to one version of torch or of Python, so none fits in the project's own.
 """
 
 import shutil
@@ -19,8 +19,10 @@ CONDA = {
     "pyg": "python=3.12 pyg-lib=0.4.*=cpu* pytorch=2.7.*=cpu_mkl* pytorch_sparse pytorch_scatter "
     "pytorch_geometric scikit-learn numba pyarrow pip",
     "dgl": "dgl=2.2.1=py* pytorch=*=cpu_mkl* numpy<2 torchdata<0.8 pandas pyarrow pydantic pyyaml",
+    "snapml": "python=3.12 scikit-learn pip",
 }
-PIP = {"pyg": "pygod==1.1.0"}  # without dependencies, which conda has installed
+# Installed without their dependencies, which conda has.
+PIP = {"pyg": "pygod==1.1.0", "snapml": "snapml==1.17.2 xgboost-cpu"}
 
 
 def python(name: str) -> Path:
@@ -37,7 +39,7 @@ def python(name: str) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     _install("micromamba", "create", "-q", "-y", "-p", folder, "-c", "conda-forge", *CONDA[name].split())
     if name in PIP:
-        _install(interpreter, "-m", "pip", "install", "-q", "--no-deps", PIP[name])
+        _install(interpreter, "-m", "pip", "install", "-q", "--no-deps", *PIP[name].split())
     stamp.write_text(recipe)
     return interpreter
 
