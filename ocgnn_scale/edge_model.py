@@ -1,6 +1,7 @@
 """The preset for edges, and its model, which computes their columns a block at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -21,14 +22,20 @@ from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.decision.partners import Names
 from ocgnn_scale.detectors.edge_history import Burst, LargeAmount, Strangers
-from ocgnn_scale.detectors.edge_rows import EdgeDiscriminant, EdgeForest, EdgeMahalanobis, LoneHypersphere
-from ocgnn_scale.detectors.hypersphere import Hypersphere
-from ocgnn_scale.engine import Executor, Nodes
+from ocgnn_scale.detectors.edge_rows import (
+    EdgeDiscriminant,
+    EdgeForest,
+    EdgeHypersphere,
+    EdgeMahalanobis,
+    LoneHypersphere,
+)
+from ocgnn_scale.engine import Chunk, Executor, Nodes
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.features.edges.blocks import Block, blocks, side_by_side
 from ocgnn_scale.features.edges.history import History, as_graph
 from ocgnn_scale.features.edges.layout import Layout
-from ocgnn_scale.features.edges.scaling import Clipped, Logarithms
-from ocgnn_scale.features.projection import PrincipalComponents, Residual
+from ocgnn_scale.features.edges.scaling import Clipped, Logarithms, RowByRow
+from ocgnn_scale.features.projection import PrincipalComponents
 from ocgnn_scale.features.scaling import RobustScale
 from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.graph import Graph
@@ -37,7 +44,7 @@ from ocgnn_scale.graph.signature import Signature
 from ocgnn_scale.graph.times import format_duration
 from ocgnn_scale.model import Model, Specification
 from ocgnn_scale.presets import PRESETS, Preset
-from ocgnn_scale.ranks import SOLO, Ranks
+from ocgnn_scale.ranks import CPU, SOLO, Ranks
 from ocgnn_scale.settings import CUSTOM_ENCODER, Settings
 from ocgnn_scale.system import memory
 
@@ -53,12 +60,12 @@ def edges(spec: Specification) -> Model:
         Logarithms(saved["units"]),
         RobustScale("scaled", Logarithms.name, "standardize", signature.labels),
         projection,
-        Residual(projection),
+        RowByRow(),
         Clipped(spec.dtype),
     ]
     width = projection.width
     detectors = [
-        (Hypersphere if signature.supervised else LoneHypersphere)(
+        (EdgeHypersphere if signature.supervised else LoneHypersphere)(
             spec.encoder(width), settings, spec.loss, cross_fit=signature.supervised
         ),
         *([EdgeDiscriminant(), EdgeForest(width)] if signature.supervised else []),
@@ -165,31 +172,48 @@ class EdgeModel(Model):
     def describe(self, graph: EdgeGraph, positions: Nodes) -> Graph:
         """A graph without links, with a node for each of these edges and its columns as features."""
         x = memory.allocate((len(positions), self.signature.num_features), np.float32)
-        for rows, block in self._blocks(graph, positions):
-            x[rows] = block.x
-        return replace(block, indptr=np.zeros(len(x) + 1, np.int64), x=x)
+        for rows, values in blocks(self.layout, graph, positions):
+            x[rows] = values.T
+        return self._as_graph(x)
 
     def over_edges(
-        self, graph: EdgeGraph, positions: Nodes | None, compute: Callable[[Executor], Columns], ranks: Ranks
+        self, graph: EdgeGraph, positions: Nodes | None, compute: Callable[[Chunk], Columns], ranks: Ranks
     ) -> Columns:
-        """The columns that `compute` gives for each block, at these positions or at all."""
+        """The columns that `compute` gives for each block, at these positions or at all.
+
+        A block is one chunk, so each column is computed once and none is held. The history has to be read in
+        order, so every rank does all of it.
+        """
         count, found = graph.num_nodes if positions is None else len(positions), {}
-        with progress.bar("Scoring edges", count) as advance:
-            for rows, block in self._blocks(graph, positions):
-                with progress.hidden():
-                    columns = compute(self.executor(block, ranks))
-                for name, values in columns.items():
+        with progress.hidden():
+            run = self.executor(self._as_graph(np.zeros((1, self.signature.num_features), np.float32)), ranks)
+        for operator in run.operators.values():
+            run.fit(operator)
+
+        def work(block: Block) -> tuple[Nodes | slice, Columns]:
+            rows, values = block
+            chunk = Chunk(run, slice(0, values.shape[1]))
+            chunk.known["raw"] = torch.from_numpy(values).to(run.device).T
+            with run.computing():
+                return rows, compute(chunk)
+
+        given = blocks(self.layout, graph, positions)
+        results = side_by_side(work, given) if run.device == CPU else (work(block) for block in given)
+        with progress.bar("Scoring edges", count) as advance, closing(results):
+            for rows, columns in results:
+                for name, column in columns.items():
                     if name not in found:
-                        found[name] = memory.allocate((count, *values.shape[1:]), values.dtype)
-                    found[name][rows] = values
-                advance(block.num_nodes)
+                        found[name] = memory.allocate((count, *column.shape[1:]), column.dtype)
+                    found[name][rows] = column
+                advance(len(column))
         return found
 
     def table(
         self, graph: EdgeGraph, positions: Nodes | None, cut: Cut | None, ranks: Ranks = SOLO
     ) -> Columns:
         """The `results` at these positions, or at all."""
-        return self.over_edges(graph, positions, lambda run: self.results(run[self.head.name], cut), ranks)
+        cut = cut or self.calibrator.cut()
+        return self.over_edges(graph, positions, lambda rows: self.results(rows[self.head.name], cut), ranks)
 
     def explain(
         self,
@@ -226,17 +250,5 @@ class EdgeModel(Model):
         with progress.hidden():
             return self.executor(self.describe(run.graph, positions))
 
-    def _blocks(self, graph: EdgeGraph, positions: Nodes | None) -> Iterator[tuple[Nodes | slice, Graph]]:
-        """In order of time: where some of the edges are among the `positions`, and their columns."""
-        history, row_bytes = History(self.layout, graph), 4 * self.signature.num_features
-        if positions is None:
-            for part in memory.row_chunks(graph.num_nodes, row_bytes):
-                places = np.arange(part.start, part.stop)
-                rows = part if graph.order is None else graph.positions(places)
-                yield rows, as_graph(history.columns(places), len(places), self.settings.directed)
-            return
-        wanted = graph.places(positions)
-        order = np.argsort(wanted, kind="stable")
-        for part in memory.row_chunks(len(order), row_bytes):
-            places = wanted[order[part]]
-            yield order[part], as_graph(history.columns(places), len(places), self.settings.directed)
+    def _as_graph(self, x: NDArray[np.float32]) -> Graph:
+        return as_graph(x, self.signature.labels, self.settings.directed)

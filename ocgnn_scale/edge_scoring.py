@@ -10,8 +10,9 @@ from ocgnn_scale.decision.drift import Drift
 from ocgnn_scale.decision.edge_drift import EdgeComparison
 from ocgnn_scale.decision.explanation import Explanation
 from ocgnn_scale.decision.heads import Columns
+from ocgnn_scale.detectors.edge_rows import EdgeHypersphere
 from ocgnn_scale.edge_model import EdgeModel
-from ocgnn_scale.engine import Executor, Nodes
+from ocgnn_scale.engine import Chunk, Nodes
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.graph.signature import Signature
@@ -31,14 +32,17 @@ class EdgeScoring:
         self._tables: dict[float | None, Columns] = {}  # by threshold
 
     def scores(self) -> NDArray[np.float32]:
-        def score(run: Executor) -> Columns:
-            return {"score": self.model.head.table(run[self.model.head.name].cpu())["score"]}
+        def score(chunk: Chunk) -> Columns:
+            return {"score": self.model.head.table(chunk[self.model.head.name].cpu())["score"]}
 
         return self.model.over_edges(self.graph, self.nodes, score, self.ranks)["score"]
 
     def embeddings(self) -> NDArray[np.float32]:
-        def embed(run: Executor) -> Columns:
-            return {"embedding": self.model.network.embeddings(run).cpu().numpy()}
+        network = self.model.network
+        assert isinstance(network, EdgeHypersphere)
+
+        def embed(chunk: Chunk) -> Columns:
+            return {"embedding": network.embed(chunk).cpu().numpy()}
 
         return self.model.over_edges(self.graph, self.nodes, embed, self.ranks)["embedding"]
 

@@ -15,7 +15,7 @@ from ocgnn_scale.decision.drift import Comparison, Drift
 from ocgnn_scale.decision.reference import Probe, Reference
 from ocgnn_scale.engine import Nodes, sample
 from ocgnn_scale.engine.split import no_nodes
-from ocgnn_scale.features.edges.history import as_graph, own_columns
+from ocgnn_scale.features.edges.history import as_graph, by_column, own_columns
 from ocgnn_scale.features.edges.layout import Layout
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph
@@ -66,7 +66,8 @@ class EdgeComparison(Comparison):
         if len(rows) >= _ENOUGH and hasattr(reference, "scores"):
             probe = Probe(np.arange(len(rows)), no_nodes(), reference.scores.numpy())
         places = graph.places(rows if positions is None else positions[rows])
-        numbers = as_graph(list(own_columns(layout, graph.ranked, places)), len(rows))
+        columns = list(own_columns(layout, graph.ranked, places))
+        numbers = as_graph(by_column(columns, len(rows)).T, [column.label for column in columns])
         numbers = replace(numbers, new_categories=graph.new_categories)
         own = reference.of_own_numbers(numbers.num_features)
         super().__init__(own, numbers, probe, scores[rows[probe.nodes]])

@@ -23,15 +23,6 @@ class _OnColumns(Detector):
 
     reads, keep = ("raw", "scaled"), False
 
-    sums: Tensor
-
-    def _select(self, width: int, groups: Sequence[Sequence[int]]) -> None:
-        """Let `raw @ self.sums` give the total of each group of columns. That is quicker than indexing."""
-        sums = torch.zeros(width, len(groups))
-        for place, columns in enumerate(groups):
-            sums[list(columns), place] = 1
-        self.register_buffer("sums", sums, persistent=False)
-
     def _blame(self, chunk: Chunk, columns: Sequence[int]) -> Drivers:
         """Equal shares for these columns."""
         scaled = chunk["scaled"][:, list(columns)]
@@ -58,10 +49,9 @@ class Burst(_OnColumns):
         self.ever = [roles.index(f"{kind} 0") for kind, _ in self.cases]
         shares = [period / layout.window for _, period in self.cases]
         self.register_buffer("shares", torch.tensor(shares), persistent=False)
-        self._select(len(roles), [[column] for column in (*self.now, *self.ever)])
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return self._statistics(chunk["raw"]).amax(0).log1p()
+        return self._statistics(chunk["raw"]).amax(0).add_(1).log_()
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         return self._blame(chunk, [self.now[int(self._statistics(chunk["raw"]).argmax())]])
@@ -77,7 +67,7 @@ class Burst(_OnColumns):
         return f"{self.reason} ({what} in the last {lately}, of {ever:,} in the last {window})"
 
     def _statistics(self, raw: Tensor) -> Tensor:
-        now, ever = (self.sums.T @ raw.T).chunk(2)
+        now, ever = raw.T[self.now], raw.T[self.ever]
         return now.square_().div_(ever.mul_(self.shares[:, None]).add_(1))
 
 
@@ -91,13 +81,16 @@ class Strangers(_OnColumns):
         super().__init__()
         kinds = [[f"{side}s_of_{end} 0" for side in ENDS] for end in ENDS]
         self.ends = [[roles.index(role) for role in end if role in roles] for end in kinds]
-        self._select(len(roles), self.ends)
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return -(chunk["raw"] @ self.sums).amin(1).log1p()
+        return -self._partners(chunk).amin(0).add_(1).log_()
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
-        return self._blame(chunk, self.ends[int((chunk["raw"] @ self.sums).argmin())])
+        return self._blame(chunk, self.ends[int(self._partners(chunk).argmin())])
+
+    def _partners(self, chunk: Chunk) -> Tensor:
+        """[2, rows] of the source and of the target."""
+        return torch.stack([chunk["raw"].T[columns].sum(0) for columns in self.ends])
 
 
 class LargeAmount(_OnColumns):
@@ -111,7 +104,7 @@ class LargeAmount(_OnColumns):
         self.columns = [place for place, role in enumerate(roles) if role.startswith("amount")]
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return chunk["scaled"][:, self.columns].sum(1)
+        return chunk["scaled"].T[self.columns].sum(0)
 
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         return Drivers(own=chunk["scaled"][:, self.columns].relu())

@@ -4,12 +4,11 @@ An edge's history is the edges of the window before it. Of its own moment, that 
 before it in its table, and none of another relation.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.features.edges.layout import Category, Layout, Number, number_values
@@ -21,7 +20,6 @@ from ocgnn_scale.graph.pairs import number_pairs
 from ocgnn_scale.graph.relation import RelationKey, side_name
 from ocgnn_scale.graph.times import format_duration
 from ocgnn_scale.system import memory
-from ocgnn_scale.system.threads import in_threads
 
 ENDS = ("source", "target")
 TIME, SINCE_LAST = "time ", "time since the last "
@@ -47,7 +45,6 @@ _COUNTS_WITHIN_A_TYPE = {
 _RATES = {"from_source": (1, 2, 3), "to_target": (1, 2, 3), "pair": (1, 2, 3)}
 _RATIO_UNIT = 0.05
 _LARGEST = 1e30
-_THREADED = 20_000  # edges, from which threads pay
 
 
 class Column(NamedTuple):
@@ -78,6 +75,7 @@ class History:
         self.amount = next((one for one in layout.numbers if one.name == layout.amount), None)
         self.logs = None if self.amount is None else self._logs(self.amount)
         self.recent = layout.period(layout.recent)
+        self._lengths = {one: format_duration(one, layout.in_steps, rounded=True) for one in layout.periods}
         self.parts: list[Part] = [
             partial(own_columns, layout, self.events),
             *map(self._counts, range(len(layout.periods))),
@@ -88,12 +86,7 @@ class History:
         ]
 
     def columns(self, places: Array) -> list[Column]:
-        def compute(part: Part) -> list[Column]:
-            return list(part(places))
-
-        is_worth_threads = len(places) >= _THREADED and torch.get_num_threads() > 1
-        found = in_threads(compute, self.parts) if is_worth_threads else map(compute, self.parts)
-        columns = [column for part in found for column in part]
+        columns = [column for part in self.parts for column in part(places)]
         return [*columns, *self._rates({column.role: column for column in columns})]
 
     def _rates(self, counts: dict[str, Column]) -> Iterator[Column]:
@@ -238,18 +231,26 @@ class History:
         return Column(label, values, self.layout.periods[0])
 
     def _within(self, period: float) -> str:
-        return f"in the last {format_duration(period, self.layout.in_steps, rounded=True)}"
+        return f"in the last {self._lengths[period]}"
 
 
-def as_graph(columns: list[Column], count: int, directed: bool = False) -> Graph:
-    """A graph without links whose features are these columns of `count` edges."""
-    by_column = np.empty((len(columns), count), np.float32)
-    for row, column in zip(by_column, columns, strict=True):
+def by_column(columns: list[Column], count: int) -> Array:
+    """[columns, count] their values. A long row of one column is what vector instructions work best on."""
+    values = np.empty((len(columns), count), np.float32)
+    for row, column in zip(values, columns, strict=True):
         row[:] = column.values
-    x = torch.from_numpy(by_column).T.contiguous().numpy()  # torch transposes in blocks, unlike NumPy
-    labels = tuple(column.label for column in columns)
+    return values
+
+
+def as_graph(x: Array, labels: Sequence[str], directed: bool = False) -> Graph:
+    """A graph without links that has a node for each row of x, which holds the columns of an edge."""
+    x, count = np.ascontiguousarray(x), len(x)
     return Graph(
-        np.zeros(count + 1, np.int64), np.empty(0, np.int32), x, feature_names=labels, directed=directed
+        np.zeros(count + 1, np.int64),
+        np.empty(0, np.int32),
+        x,
+        feature_names=tuple(labels),
+        directed=directed,
     )
 
 

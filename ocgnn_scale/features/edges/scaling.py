@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,17 +23,31 @@ class Logarithms(Operator):
 
     def forward(self, chunk: Chunk) -> Tensor:
         values = chunk["raw"]
-        return values.abs().mul_(self.inverse_units).add_(1).log_().clamp_(max=88).copysign_(values)
+        sizes = values.abs().mul_(self.inverse_units).add_(1)
+        if sizes.is_cpu:  # NumPy's takes a third of the time
+            np.log(sizes.numpy(), out=sizes.numpy())
+        else:
+            sizes.log_()
+        return sizes.clamp_(max=88).copysign_(values)
+
+
+class RowByRow(Operator):
+    """The column "reduced" with each edge's values side by side, as the fused kernels read them."""
+
+    name, reads, keep = "row by row", ("reduced",), False
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        return chunk["reduced"].contiguous()
 
 
 class Clipped(Operator):
     """The column "x" that the learned detectors take. After the logarithm, no tail needs more than this."""
 
-    name, reads = "x", ("reduced",)
+    name, reads = "x", (RowByRow.name,)
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype = dtype
 
     def forward(self, chunk: Chunk) -> Tensor:
-        return chunk["reduced"].clamp(-_LIMIT, _LIMIT)
+        return chunk[RowByRow.name].clamp(-_LIMIT, _LIMIT)

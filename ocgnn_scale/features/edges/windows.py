@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.graph.events import Events
 from ocgnn_scale.system import memory
-from ocgnn_scale.system.jit import compiled, inner
+from ocgnn_scale.system.jit import compiled, inner, read_only
 
 Array = NDArray[Any]
 
@@ -49,8 +49,8 @@ class CountWindow:
         senders = memory.allocate((sizes[0], 5), np.int32)
         receivers = senders if self.is_one_type else memory.allocate((sizes[1], 5), np.int32)
         self.tallies = senders, receivers, memory.allocate(pairs[1], np.int32)
-        self.edges = tuple(map(_read_only, (events.sources, events.targets, pairs[0])))
-        self.times, self.length, self.ends = _read_only(events.times), float(length), np.zeros(2, np.int64)
+        self.edges = tuple(map(read_only, (events.sources, events.targets, pairs[0])))
+        self.times, self.length, self.ends = read_only(events.times), float(length), np.zeros(2, np.int64)
 
     def __call__(self, places: Array) -> Counts:
         out = np.empty((len(Counts._fields), len(places)), np.float32)
@@ -76,7 +76,7 @@ class KeyWindow:
     def __init__(self, times: Array, keys: Array, size: int, length: float, values: Array | None) -> None:
         """`keys` are below `size`. Sums of `values` must be exact, as those of multiples of 2⁻¹⁰ are."""
         values = np.empty(0, np.float32) if values is None else values
-        self.edges = tuple(map(_read_only, (times, keys, values)))
+        self.edges = tuple(map(read_only, (times, keys, values)))
         self.tallies, self.length = memory.allocate((size, 4), np.float64), float(length)
         self.ends = np.zeros(2, np.int64)
 
@@ -85,13 +85,6 @@ class KeyWindow:
         out = np.empty((len(Summary._fields), len(keys)), np.float32)
         _summarize(*self.edges, self.tallies, self.length, self.ends, keys, moments, seen, out)
         return Summary(*out)
-
-
-def _read_only(array: Array) -> Array:
-    """A store's arrays are read-only. Making all so spares a second compilation."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @compiled
