@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ocgnn_scale.datasets.moments import as_of, extent
 from ocgnn_scale.datasets.protocol import Nodes, Protocol, Roles
 from ocgnn_scale.graph import Graph, induced
+from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.graph.precision import name_of
 from ocgnn_scale.graph.times import DAY, format_duration, format_moment
 from ocgnn_scale.graph.union import disjoint_union
@@ -33,21 +34,25 @@ class DatedGraph(NamedTuple):
     notes: list[str]
 
 
-def with_departed(graph: Graph, roles: Roles) -> tuple[Graph, Roles]:
-    """The graph with the departed nodes after its own, which have no edges now, and their roles in it."""
-    if not len(gone := roles.departed):
-        return graph, roles
+def including(graph: Graph, departed: list[str]) -> Graph:
+    """The graph with these ids after its own. They have left its window, and so have no edges."""
     import pyarrow as pa
 
     from ocgnn_scale.datasets.tables.assembly import View, graph_of  # late, as it brings in DuckDB
 
     assert graph.ids is not None
     ids = {name: part.ids for name, part in graph.types.items()}
-    ids[graph.node_type] = pa.concat_arrays([graph.ids, pa.array(gone["id"].tolist(), graph.ids.type)])
+    ids[graph.node_type] = pa.concat_arrays([graph.ids, pa.array(departed, graph.ids.type)])
     view = View(graph.until, graph.window, graph.node_type, ids)
-    dtype = name_of(graph.x.dtype)
+    return graph_of(graph.current_records(), graph.encoding, view, name_of(graph.x.dtype))
+
+
+def with_departed(graph: Graph, roles: Roles) -> tuple[Graph, Roles]:
+    """The graph with the departed nodes after its own, and their roles in it."""
+    if not len(gone := roles.departed):
+        return graph, roles
     nodes = graph.num_nodes + np.arange(len(gone))
-    return graph_of(graph.current_records(), graph.encoding, view, dtype), replace(
+    return including(graph, gone["id"].tolist()), replace(
         roles,
         anomalies=np.concatenate([roles.anomalies, nodes[gone["is_case"]]]),
         dismissed=np.concatenate([roles.dismissed, nodes[~gone["is_case"]]]),
@@ -63,7 +68,7 @@ def dated_graph(
     """None where no date makes a difference. Entities that are not `visible` are in no copy, and get -1."""
     judged = np.union1d(roles.anomalies, roles.dismissed)
     dated = np.isin(roles.dated, judged)
-    if not dated.any():
+    if not dated.any() or isinstance(graph, EdgeGraph):  # an edge is always seen as of its own time
         return None
     seen_at = np.full(graph.num_nodes, np.inf)  # which stands for the present
     seen_at[roles.dated[dated]], notes = _moments(graph, roles.dates[dated])
@@ -128,6 +133,7 @@ def _moments(graph: Graph, dates: Moments) -> tuple[Moments, list[str]]:
     moments[in_the_past] = grouped
 
     notes = [f"{is_known.sum():,} dated nodes are learned as they looked on their dates"]
+    notes = ["One dated node is learned as it looked on its date"] if is_known.sum() == 1 else notes
     notes[0] += (
         f", or up to {format_duration(lateness, graph.in_steps, rounded=True)} later." if lateness else "."
     )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ocgnn_scale.datasets.moments import as_of, extent
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.graph.nodes import as_numpy
 from ocgnn_scale.graph.times import format_moment, parse_moment
 
@@ -44,8 +45,8 @@ def locate_lists(
                 former = former_ids(graph, _as_array(ids)[sought])
                 departed[name] = {former[at]: dates[sought[at]] for at in former}
                 missing[sought[list(former)]] = False
-            if 2 * missing.sum() > (~late).sum():  # this raises, and says what the graph's ids look like
-                graph.locate(ids if missing.sum() == (positions < 0).sum() else _as_array(ids)[missing])
+            if 2 * missing.sum() > (~late).sum():
+                _refuse(graph, _as_array(ids)[missing], may_have_dates=name in DATED_LISTS)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
         located[name], dated[name] = positions[(positions >= 0) & ~late], (positions, dates, late)
@@ -71,7 +72,9 @@ def locate_lists(
 
 
 def has_times(graph: Graph) -> bool:
-    return bool(len(graph.events)) or any(part.node_times is not None for part in graph.types.values())
+    if isinstance(graph, EdgeGraph) or len(graph.events):
+        return True
+    return any(part.node_times is not None for part in graph.types.values())
 
 
 def _split(graph: Graph, name: str, nodes: Any) -> tuple[Any, NDArray[np.float64] | None]:
@@ -100,6 +103,16 @@ def former_ids(graph: Graph, ids: NDArray[Any]) -> dict[int, str]:
     positions = history.locate(ids, strict=False)
     found = np.flatnonzero(positions >= 0)
     return dict(zip(found.tolist(), history.names(positions[found]).tolist(), strict=True))
+
+
+def _refuse(graph: Graph, missing: NDArray[Any], may_have_dates: bool) -> None:
+    """Say that these ids have left the window, or else what the graph's ids look like."""
+    if may_have_dates and 2 * len(former := former_ids(graph, missing)) > len(missing):
+        raise InputError(
+            f"{len(former):,} of its nodes, such as {next(iter(former.values()))!r}, have edges only from "
+            "before the window; give each one's date in a second column, or lengthen --window"
+        )
+    graph.locate(missing)
 
 
 def _merged(lists: list[tuple[NDArray[Any], ...]]) -> dict[int, float]:
