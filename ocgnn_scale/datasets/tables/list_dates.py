@@ -31,7 +31,7 @@ def is_date(cell: str, in_steps: bool, *, may_count: bool = True) -> bool:
 
 def holds_dates(column: Cells, in_steps: bool) -> bool:
     """Whether its name or at least half of its cells say so. A column of remarks is not read."""
-    filled, words = [cell for cell in column.cells if cell], names.words(column.name)
+    filled, words = [cell for cell in column.cells if cell], list(filter(None, names.words(column.name)))
     if not filled or (
         words and (names.names_a_date(column.name) or names.key(column.name) in names.STEP_NAMES)
     ):
