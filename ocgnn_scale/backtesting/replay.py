@@ -14,7 +14,7 @@ from ocgnn_scale.backtesting.knowledge import Times, Told, went_bad
 from ocgnn_scale.backtesting.outcome import MODEL, RANDOM, Backtest, Outcome, Periods, count_new
 from ocgnn_scale.datasets import as_graph, as_of
 from ocgnn_scale.datasets.moments import extent
-from ocgnn_scale.decision.groups import group_alerts
+from ocgnn_scale.decision.groups import group_periods
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.engine import Nodes
 from ocgnn_scale.errors import InputError
@@ -174,7 +174,7 @@ def _alerts(desks: list[RankingDesk], whole: Graph, began: Times, periods: Perio
         "alerted": ends if periods.in_steps else np.ceil(ends).astype("datetime64[s]"),
         "rank": np.concatenate([np.arange(1, count + 1) for count in counts]),
         "hit": began[nodes] < ends,
-        "group": np.concatenate([group_alerts(whole, desk.alerted).numbers for desk in desks]),
+        "group": np.concatenate([group_periods(whole, *zip(*desk.alerts, strict=True)) for desk in desks]),
     }
 
 
