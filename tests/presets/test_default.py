@@ -39,7 +39,7 @@ def edges_of(graph):
 
 def test_it_finds_the_planted_anomalies_and_shares_out_each_score(demo, fitted):
     table = fitted.score_table(demo)
-    assert list(table) == ["score", "flagged", "p_value", *(f"share_{name}" for name in DETECTORS)]
+    assert list(table) == ["score", "flagged", "p_value", *(f"share_{name}" for name in DETECTORS), "group"]
     assert auroc(table["score"], demo.y) > 0.97
     np.testing.assert_array_equal(table["score"], fitted.decision_scores_)
     np.testing.assert_array_equal(table["flagged"], table["p_value"] <= 0.05)
