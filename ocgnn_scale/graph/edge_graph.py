@@ -11,7 +11,6 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.events import Events
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.graph.nodes import as_numpy, locate
-from ocgnn_scale.graph.pairs import number_pairs
 from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.graph.times import format_moment, parse_moment
 from ocgnn_scale.system import memory
@@ -66,6 +65,8 @@ class EdgeGraph(Graph):
     @cached_property
     def pairs(self) -> tuple[NDArray[np.int32], int]:
         """The `number_pairs` of the edges' ends, by place."""
+        from ocgnn_scale.graph.pairs import number_pairs  # only now, as Numba is slow to import
+
         return number_pairs(self.ranked.sources, self.ranked.targets, both_ways=self.key[0] == self.key[2])
 
     def places(self, positions: Any) -> Positions:
