@@ -12,7 +12,7 @@ from ocgnn_scale.features.edges.windows import Array
 from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.system.threads import in_threads
 
-ROWS = 6_000
+ROWS = 8_000
 """Edges in a block: few enough for the cache. At a power of two, its columns would evict each other."""
 
 _MOST_THREADS = 3  # one thread that reads the history keeps no more busy

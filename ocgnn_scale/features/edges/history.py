@@ -79,7 +79,7 @@ class History:
         self.parts: list[Part] = [
             partial(own_columns, layout, self.events),
             *map(self._counts, range(len(layout.periods))),
-            *self._ends_and_pair(),
+            self._ends_and_pair(),
             *map(self._category, layout.categories),
             *(part for key in layout.timed for part in self._other_relation(key)),
             self._node_columns,
@@ -110,37 +110,37 @@ class History:
 
         return columns
 
-    def _ends_and_pair(self) -> Iterator[Part]:
+    def _ends_and_pair(self) -> Part:
         """For each kind of earlier edge: how long ago those were, and this edge's amount against theirs."""
-        (sources, targets), (pairs, num_pairs) = self.ends, self.graph.pairs
-        kinds = [
-            ("from the source", sources, self.sizes[0], sources.__getitem__),
-            ("to the target", targets, self.sizes[1], targets.__getitem__),
-            ("of this pair", pairs, num_pairs, pairs.__getitem__),
-        ]
-        if self.is_one_type:
-            kinds += [
-                ("to the source", targets, self.sizes[1], sources.__getitem__),
-                ("from the target", sources, self.sizes[0], targets.__getitem__),
-                ("in the other direction", pairs, num_pairs, lambda places: pairs[places] ^ 1),
+        (sources, targets), (pairs, num_pairs), times = self.ends, self.graph.pairs, self.events.times
+        sent, received, by_pair = (
+            KeyWindow(times, keys, size, self.layout.window, self.logs)
+            for keys, size in zip((sources, targets, pairs), (*self.sizes, num_pairs), strict=True)
+        )
+
+        def columns(places: Array) -> Iterator[Column]:
+            source, target, pair, moments = sources[places], targets[places], pairs[places], times[places]
+            asked = [
+                (sent, {"from the source": source, "from the target": target}),
+                (received, {"to the target": target, "to the source": source}),
+                (by_pair, {"of this pair": pair, "in the other direction": pair ^ 1}),
             ]
+            for window, keys in asked:  # the second kind needs both ends to be of one type
+                found = window.at_several([*keys.values()][: 1 + self.is_one_type], moments, places)
+                for kind, summary in zip(keys, found, strict=False):
+                    yield from self._earlier(kind, summary, places)
 
-        def columns(
-            kind: str, window: KeyWindow, keys: Callable[..., Array], places: Array
-        ) -> Iterator[Column]:
-            found = window(keys(places), self.events.times[places], places)
-            yield self._duration(f"{SINCE_LAST}edge {kind}", found.since_last)
-            if kind.endswith(ENDS):
-                yield self._duration(f"{TIME}since the average edge {kind}", found.mean_age)
-            if self.amount and kind == "to the source":  # money that passes straight through
-                yield self._ratio(f"that of the last edge {kind}", found, found.last_value, places)
-            elif self.amount and kind != "in the other direction":
-                usual = self._ratio(f"the usual {kind}", found, found.mean_value, places)
-                yield usual._replace(role="amount ratio" * (kind in ("from the source", "to the target")))
+        return columns
 
-        for kind, written, size, read in kinds:
-            window = KeyWindow(self.events.times, written, size, self.layout.window, self.logs)
-            yield partial(columns, kind, window, read)
+    def _earlier(self, kind: str, found: Summary, places: Array) -> Iterator[Column]:
+        yield self._duration(f"{SINCE_LAST}edge {kind}", found.since_last)
+        if kind.endswith(ENDS):
+            yield self._duration(f"{TIME}since the average edge {kind}", found.mean_age)
+        if self.amount and kind == "to the source":  # money that passes straight through
+            yield self._ratio(f"that of the last edge {kind}", found, found.last_value, places)
+        elif self.amount and kind != "in the other direction":
+            usual = self._ratio(f"the usual {kind}", found, found.mean_value, places)
+            yield usual._replace(role="amount ratio" * (kind in ("from the source", "to the target")))
 
     def _category(self, category: Category) -> Part:
         column, times, name = (

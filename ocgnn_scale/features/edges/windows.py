@@ -4,6 +4,7 @@ A window has a head, which adds edges to some tallies, and a tail, which takes t
 too old. So each edge costs two steps however long the window is, and nothing outside it leaves a trace.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,9 +83,13 @@ class KeyWindow:
 
     def __call__(self, keys: Array, moments: Array, seen: Array) -> Summary:
         """`seen` says for each key and moment how many of the edges had come by then."""
-        out = np.empty((len(Summary._fields), len(keys)), np.float32)
-        _summarize(*self.edges, self.tallies, self.length, self.ends, keys, moments, seen, out)
-        return Summary(*out)
+        return self.at_several([keys], moments, seen)[0]
+
+    def at_several(self, keys: Sequence[Array], moments: Array, seen: Array) -> list[Summary]:
+        """Likewise for several keys at each moment."""
+        out = np.empty((len(keys), len(Summary._fields), len(moments)), np.float32)
+        _summarize(*self.edges, self.tallies, self.length, self.ends, np.stack(keys), moments, seen, out)
+        return [Summary(*part) for part in out]
 
 
 @compiled
@@ -152,7 +157,7 @@ def _summarize(
 ) -> None:
     """A key's tallies are its count, its total age at its last edge, its total value, and that edge."""
     tail, head, has_values = ends[0], ends[1], len(values) > 0
-    for i in range(len(wanted)):
+    for i in range(len(moments)):
         oldest = moments[i] - length
         while tail < seen[i] and times[tail] < oldest:
             if tail < head:
@@ -169,11 +174,13 @@ def _summarize(
             row[2] += values[head] if has_values else 0.0
             row[3] = head
             head += 1
-        row = tallies[np.uint32(wanted[i])]
-        out[0, i], out[1, i], out[2, i], out[3, i], out[4, i] = row[0], length, 0, 0, 0
-        if row[0]:
-            last = np.uint64(row[3])
-            out[1, i], out[2, i] = moments[i] - times[last], moments[i] - times[last] + row[1] / row[0]
-            if has_values:
-                out[3, i], out[4, i] = row[2] / row[0], values[last]
+        for k in range(len(wanted)):
+            row = tallies[np.uint32(wanted[k, i])]
+            out[k, 0, i], out[k, 1, i], out[k, 2, i], out[k, 3, i], out[k, 4, i] = row[0], length, 0, 0, 0
+            if row[0]:
+                last = np.uint64(row[3])
+                out[k, 1, i] = moments[i] - times[last]
+                out[k, 2, i] = moments[i] - times[last] + row[1] / row[0]
+                if has_values:
+                    out[k, 3, i], out[k, 4, i] = row[2] / row[0], values[last]
     ends[0], ends[1] = tail, head
