@@ -9,6 +9,7 @@ a table. They are then timed from all its edges in memory to their scores, and j
 
 import argparse
 import json
+import os
 import resource
 import tempfile
 from collections.abc import Callable, Iterator
@@ -92,9 +93,12 @@ def at_scale(folder: Path, copies: int, cap_gib: float, flags: list[str]) -> Row
                 rows = table.assign(time=table.time + copy * span, **moved)
                 writer.write_table(pa.Table.from_pandas(rows, writer.schema))
         arguments = "train", "--edges", edges, "--entity", "edges", "--out", run, "--json"
+        before = os.times()
         usage = watch(*COMMAND, *arguments, *flags, setup=cap)
+        cpu_seconds = sum(os.times()[2:4]) - sum(before[2:4])  # of child processes
     metrics = json.loads(usage.output)
-    cost = {"seconds": usage.seconds, "private GiB": usage.private / _GIB, "disk GiB": usage.disk / _GIB}
+    cost = {"seconds": usage.seconds, "CPU seconds": cpu_seconds}
+    cost |= {"private GiB": usage.private / _GIB, "disk GiB": usage.disk / _GIB}
     return {"edges": metrics["nodes"], **cost, **metrics["seconds"], "AUROC": metrics["auroc"]}
 
 
