@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ocgnn_scale import progress
 from ocgnn_scale.datasets import as_graph, as_of
 from ocgnn_scale.datasets.alignment import Alignment
-from ocgnn_scale.datasets.dated import as_learned, as_tested
+from ocgnn_scale.datasets.dated import as_learned, as_tested, including
 from ocgnn_scale.datasets.lists import locate_lists
 from ocgnn_scale.datasets.protocol import Nodes, Protocol, choose_protocol, default_label_use
 from ocgnn_scale.edge_model import EdgeModel
@@ -88,8 +88,10 @@ def evaluate(
     given = as_graph(graph, directed=detector.directed, entity=entity)
     graph = for_entity(as_of(given, None, detector.values()["window"], entity=entity), entity)
     known = {"normals": normals, "anomalies": anomalies, "dismissed": dismissed}
-    aligned = Alignment(given, graph)
-    lists, notes = locate_lists(graph, {name: aligned.nodes(nodes) for name, nodes in known.items()})
+    lists, notes = _located(given, graph, known)
+    if "departed" in lists:  # cases that have left the window are tested too
+        graph = including(graph, [name for name, *_ in lists["departed"]])
+        lists, notes = _located(given, graph, known)
     reveals = known_normals is not None or known_anomalies is not None
     if reveals and label_use == "train":
         raise InputError("known_normals and known_anomalies keep labels back, so label_use cannot be train")
@@ -141,6 +143,11 @@ def ablations(detector: OCGNN, graph: Graph, nodes: Nodes) -> dict[str, NDArray[
     return found | {name: values for name, values in alone.items() if values.min() < values.max()}
 
 
+def _located(given: Graph, graph: Graph, known: Mapping[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
+    aligned = Alignment(given, graph)
+    return locate_lists(graph, {name: aligned.nodes(nodes) for name, nodes in known.items()})
+
+
 def _compare(
     graph: Graph,
     detector: OCGNN,
@@ -165,7 +172,7 @@ def _compare(
         scores = model_scores(fitted := replace(detector, seed=seed), graph, protocol)
         if baselines and isinstance(graph, EdgeGraph) and isinstance(fitted.model_, EdgeModel):
             scores |= edge_trials.baseline_scores(fitted.model_, graph, protocol, seed)
-        if others is not None and len(protocol.roles.dated) + len(protocol.roles.departed):
+        if others is not None and len(protocol.roles.dated):
             scores |= _dated_baselines(graph, protocol, seed)
         elif others is not None:
             scores |= others.scores(protocol.roles, protocol.test, seed)

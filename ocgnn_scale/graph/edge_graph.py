@@ -53,6 +53,7 @@ class EdgeGraph(Graph):
             notes=whole.notes,
             new_categories=whole.new_categories,
             until=whole.until,
+            in_steps=whole.in_steps,
             whole=whole,
             ranked=ranked,
             order=order,

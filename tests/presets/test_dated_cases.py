@@ -1,6 +1,7 @@
 """A dated case is learned as it looked on its date."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ from sklearn.metrics import roc_auc_score
 from ocgnn_scale import OCGNN, Graph, InputError, load_tables
 from ocgnn_scale.datasets import as_graph, as_of, dated
 from ocgnn_scale.datasets.lists import locate_lists
-from ocgnn_scale.datasets.protocol import choose_protocol
+from ocgnn_scale.datasets.protocol import Protocol, choose_protocol
 from ocgnn_scale.datasets.tables.node_list import read_dated
+from ocgnn_scale.detectors.forest import Forest
+from ocgnn_scale.graph.edge_graph import for_entity
 from tests.commands import run_here
 
 START, DAYS, ACCOUNTS = pd.Timestamp("2026-01-01"), 80, 400
@@ -21,6 +24,11 @@ OLD = {f"a{number}": 22 + 3 * (number % 8) for number in range(24)}
 NEW = [f"a{number}" for number in range(24, 44)]
 """Those that do the same in the last days."""
 DATES = {name: START + pd.Timedelta(days=day) for name, day in OLD.items()}
+
+
+@pytest.fixture(autouse=True)
+def few_trees(monkeypatch):
+    monkeypatch.setattr(Forest, "num_trees", 24)
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +73,8 @@ def test_dates_help_where_the_behaviour_has_left_the_window(graph):
 def test_a_case_that_has_left_the_graph_is_learned_too(payments):
     graph = load_tables(payments, window="10d")
     assert (graph.locate(list(OLD), strict=False) < 0).all()
+    with pytest.raises(InputError, match=r"24 of its nodes, such as 'a0', .* give each one's date"):
+        OCGNN().fit(graph, anomalies=list(DATES))
     detector = OCGNN(steps=40).fit(graph, anomalies=DATES)
     assert "Training uses 24 confirmed cases." in detector.protocol_.describe()
     assert finds_the_new_cases(detector, graph) > 0.95
@@ -93,7 +103,7 @@ def test_the_date_alone_does_not_set_cases_apart_from_other_nodes(payments):
     lists = locate_lists(graph, {"anomalies": cases, "normals": normals})[0]
     protocol = choose_protocol(graph, **lists)
     test = protocol.roles.known
-    protocol = type(protocol)("", protocol.roles, test, np.isin(test, lists["anomalies"]), out_of_fold=True)
+    protocol = Protocol("", protocol.roles, test, np.isin(test, lists["anomalies"]), out_of_fold=True)
     scores = OCGNN(steps=40).fit(graph, protocol=protocol).test_scores_
     assert 0.35 < roc_auc_score(protocol.truth, scores) < 0.65
 
@@ -151,14 +161,32 @@ def test_evaluate_tests_every_method_on_hidden_cases_as_they_looked_on_their_dat
     payments, tmp_path, capsys
 ):
     payments.to_parquet(tmp_path / "payments.parquet")
-    pd.DataFrame({"id": [f"a{n}" for n in range(ACCOUNTS)]}).to_csv(tmp_path / "accounts.csv", index=False)
     pd.Series(DATES).to_csv(tmp_path / "cases.csv", header=False)
-    flags = ["--edges", tmp_path / "payments.parquet", "--features", tmp_path / "accounts.csv"]
-    flags += ["--anomalies", tmp_path / "cases.csv", "--window", "10d", "--steps", 3, "--seeds", 1]
+    flags = ["--edges", tmp_path / "payments.parquet", "--anomalies", tmp_path / "cases.csv"]
+    flags += ["--window", "10d", "--steps", 3, "--seeds", 1]
     methods = json.loads(run_here(capsys, "evaluate", *flags, "--baselines", "--json").out)["methods"]
     assert min(methods[name]["auroc"]["mean"] for name in ("default", "RF-Graph")) > 0.9
     # As they look now, the closed accounts have no edges, and that alone would give them away.
     assert 0.2 < methods["structure alone"]["auroc"]["mean"] < 0.9
+
+
+def test_a_verdict_on_an_edge_counts_only_from_its_step(payments, tmp_path):
+    rows = payments.assign(step=(payments.time - START).dt.days).drop(columns="time")
+    edges = for_entity(load_tables(rows, entity="edges", until=30), "edges")
+    (tmp_path / "cases.csv").write_text("5,12\n6,29\n7,30\n")
+    roles = roles_of(edges, anomalies=read_dated(tmp_path / "cases.csv", edges))
+    assert roles.anomalies.tolist() == [5, 6]
+    assert dated.dated_graph(edges, roles) is None
+
+
+def test_inductive_training_has_no_hidden_node_in_any_copy(graph):
+    roles, visible = roles_of(graph, anomalies=DATES), np.arange(ACCOUNTS) < 300
+    found = dated.dated_graph(graph, roles, visible=visible)
+    assert (found.places >= 0).tolist() == visible.tolist()
+    protocol = Protocol("", roles, np.flatnonzero(~visible), np.zeros(100, bool))
+    other = replace(graph, x=np.where(visible[:, None], graph.x, 9))
+    first, second = (OCGNN(steps=3, inductive=True).fit(one, protocol=protocol) for one in (graph, other))
+    np.testing.assert_array_equal(first.decision_scores_, second.decision_function(graph))
 
 
 def test_the_label_of_a_case_that_was_confirmed_later_is_not_trained_on(payments):
