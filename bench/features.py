@@ -25,15 +25,16 @@ from bench.speed.outcome import RESULTS
 from bench.watch import COMMAND, watch
 from ocgnn_scale import OCGNN, load_dataset, load_tables
 from ocgnn_scale.benchmark.machine import describe_host
-from ocgnn_scale.datasets import prepare_dataset
+from ocgnn_scale.datasets import append_export, prepare_dataset
+from ocgnn_scale.graph import save_store
 
 # A graph's nodes, undirected edges and features; and the accounts and transactions of a pair of tables.
 SIZES = {
     "rehearsal": ("1500,9000,48", (300, 4_000)),
     "small": ("20000,300000,48", (5_000, 80_000)),
-    "large": ("600000,9000000,48", (150_000, 2_400_000)),
+    "large": ("400000,6000000,48", (100_000, 1_600_000)),
 }
-_UNTIL = "2024-03-01"
+_UNTIL, _LAST_DAYS = "2024-03-01", "2024-03-27"
 
 
 class Feature(NamedTuple):
@@ -96,6 +97,10 @@ def on_tables(size: tuple[int, int], folder: Path) -> Iterator[Feature]:
     edges, accounts = tables.files(folder, *size, ".parquet")
     cases = parquet.read_table(accounts)["id"][:40].to_pylist()
     (listed := folder / "cases.txt").write_text("\n".join(cases))
+    truth = dict.fromkeys(cases, _LAST_DAYS)
+    (dated := folder / "truth.csv").write_text(
+        "id,time\n" + "".join(f"{one},{_LAST_DAYS}\n" for one in cases)
+    )
     data, run, edge_run = f"--edges {edges} --features {accounts}", folder / "table-run", folder / "edge-run"
 
     def scored(model: Path, **options: Any) -> object:
@@ -111,6 +116,26 @@ def on_tables(size: tuple[int, int], folder: Path) -> Iterator[Feature]:
         "tables: the day's top 50",
         f"score {run} {data} --top 50 --out {folder / 'alerts.csv'}",
         lambda: scored(run, top=50),
+    )
+    yield Feature(
+        "tables: the same with a report",
+        f"score {run} {data} --top 50 --out {folder / 'alerts.csv'} --report {folder / 'alerts.html'}",
+        lambda: scored(run, top=50, report=folder / "same.html"),
+    )
+    yield Feature(
+        "tables: prepare all but four days",
+        f"prepare {data} --until {_LAST_DAYS} --out {folder / 'growing'}",
+        lambda: save_store(load_tables(edges, accounts, until=_LAST_DAYS), folder / "grown"),
+    )
+    yield Feature(
+        "tables: append the whole export",
+        f"prepare {data} --append --out {folder / 'growing'}",
+        lambda: append_export(folder / "grown", edges, accounts),
+    )
+    yield Feature(
+        "tables: back-test four days",
+        f"backtest {data} --from {_LAST_DAYS} --top 50 --truth {dated}",
+        lambda: ocgnn_scale.backtest(load_tables(edges, accounts), from_=_LAST_DAYS, top=50, truth=truth),
     )
     yield Feature(
         "tables: train on edges",
