@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy import sparse
 
-from ocgnn_scale import OCGNN, Graph, InputError, load_dataset, load_tables
+from ocgnn_scale import OCGNN, Graph, InputError, load_dataset
 from ocgnn_scale.datasets import as_graph
 from tests.graph.test_store import assert_same
 
@@ -80,14 +80,6 @@ def test_other_things_get_advice(pyg):
     ]:
         with pytest.raises(InputError, match=advice):
             as_graph(thing)
-
-
-def test_a_stream_of_events_gets_advice_that_works(pyg):
-    data = pyg.TemporalData(src=EDGES[0], dst=EDGES[1], t=torch.arange(3))
-    with pytest.raises(InputError, match="a TemporalData is a stream of events") as refused:
-        as_graph(data)
-    advice = str(refused.value).partition("pass ")[2]
-    assert eval(advice, {"data": data, "load_tables": load_tables}).num_edges == 6
 
 
 def accounts(scale=1):

@@ -105,8 +105,8 @@ def test_an_overflow_of_fp16_keeps_the_earlier_store(tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "store.json").write_text(json.dumps({"format": "ocgnn-scale store", "version": 3}))
-    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
+    (tmp_path / "store.json").write_text(json.dumps({"format": "ocgnn-scale store", "version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*upgrade"):
         open_store(tmp_path)
 
 

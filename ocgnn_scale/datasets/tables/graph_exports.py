@@ -134,7 +134,7 @@ def _matrix_market(pieces: Iterator[str], label: str) -> Export:
         if entries > len(data) or field == "complex" or b"\0" in data:
             raise ValueError(f"it does not hold the {entries:,} real numbers that it declares")
         check_unseen(max(rows, columns), entries, label)
-        matrix = sparse.coo_array(scipy_io.mmread(io.BytesIO(data)))
+        matrix = sparse.coo_array(scipy_io.mmread(io.BytesIO(data), spmatrix=False))
     matrix.eliminate_zeros()
     edges = {"source": matrix.row + 1, "target": matrix.col + 1}
     if (matrix.data != 1).any():
