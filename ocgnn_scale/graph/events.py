@@ -98,9 +98,33 @@ class LazyEvents(Sequence[Events]):
         return tuple, (tuple(self),)
 
 
-def time_order(times: NDArray[np.float64]) -> NDArray[np.int64] | None:
-    """The rows that have a time, in a stable order of time. None if that is all of them, as they are."""
+def time_order(times: NDArray[np.float64], *, keep_undated: bool = False) -> NDArray[np.int64] | None:
+    """The rows that have a time, in a stable order of time. None if that is all of them, as they are.
+
+    With `keep_undated`, the others follow.
+    """
     later = (times[1:][rows] >= times[rows] for rows in memory.row_chunks(len(times) - 1, 8))
     if all(rising.all() for rising in later) and not np.isnan(times[:1]).any():
         return None
-    return times.argsort(kind="stable")[: np.count_nonzero(~np.isnan(times))]
+    order = _rough_order(times)
+    dated = order[: np.count_nonzero(~np.isnan(times))]
+    pairs = (times[dated[rows.start : rows.stop + 1]] for rows in memory.row_chunks(len(dated), 64))
+    if any((ordered[1:] < ordered[:-1]).any() for ordered in pairs):
+        dated[:] = dated[times[dated].argsort(kind="stable")]  # which is quick on what is nearly sorted
+    return order if keep_undated else dated
+
+
+def _rough_order(times: NDArray[np.float64]) -> NDArray[np.int64]:
+    """By rounded times, with NaN last. Keys that hold the row sort several times as fast as `argsort`."""
+    row_bits = len(times).bit_length()
+    levels = 1 << min(62 - row_bits, 52)
+    low, high = np.fmin.reduce(times, initial=1e300), np.fmax.reduce(times, initial=-1e300)
+    low, high = np.clip([low, high], -1e300, 1e300)
+    keys = memory.allocate(len(times), np.int64)
+    for rows in memory.row_chunks(len(times), 64):
+        shares = (times[rows].clip(low, high) - low) / max(high - low, 1e-300)
+        rounded = np.where(np.isnan(shares), levels + 1, shares * levels).astype(np.int64)
+        keys[rows] = rounded << row_bits | np.arange(rows.start, rows.stop)
+    keys.sort()
+    keys &= (1 << row_bits) - 1
+    return keys

@@ -28,8 +28,9 @@ class Rows:
     """One table.
 
     Edges have a "source" and a "target", which are places in `Records.ids`, and may have a "weight", an "id",
-    a "label" and their "row" in the file. Nodes have a "node", the time "since" which the row holds, and may
-    have a "label". Of several rows for one node, the last holds.
+    a "label" and their "row" in the file. A part has them in order of time, and no "row" if the file did too.
+    Nodes have a "node", the time "since" which the row holds, and may have a "label". Of several rows for
+    one node, the last holds.
     """
 
     origin: str

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,12 @@ import pytest
 
 from ocgnn_scale import OCGNN, Graph, InputError, load_dataset, load_tables
 from ocgnn_scale.datasets import append_export, prepare_dataset
+from ocgnn_scale.datasets.tables import merging, spans
 from ocgnn_scale.graph import open_store, save_store
 from ocgnn_scale.system import files
 from tests.commands import run_here
 from tests.timed_samples import DAYS, QUICK, assert_same_graph, between, day, tables, write_schema
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 FRAMES = tables()
 ROWS = FRAMES["transfers"]
 
@@ -59,6 +60,36 @@ def test_exports_may_overlap(store, columns):
     added = append_export(store, ROWS[columns[::-1]][300:])
     assert (added.edges, added.repeats) == (500, 100)
     assert_same_graph(load_dataset(store), load_tables(ROWS[columns]))
+
+
+@pytest.mark.parametrize("shuffled", [(0,), (1,), (0, 2)])
+def test_late_and_shuffled_rows_are_numbered_as_in_the_exports_end_to_end(store, shuffled):
+    exports = [ROWS[:300], ROWS[600:], ROWS[300:600]]
+    for number in shuffled:
+        exports[number] = exports[number].sample(frac=1, random_state=0)
+    save_store(load_tables(exports[0]), store)
+    append_export(store, exports[1])
+    append_export(store, pd.concat([exports[1][:50], exports[2]]))
+    for until in (None, day(25)):
+        graph, expected = load_dataset(store, until=until), load_tables(exports, until=until)
+        assert_same_graph(graph, expected)
+        np.testing.assert_array_equal(graph.events[0].row_numbers, expected.events[0].row_numbers)
+
+
+def test_an_append_reads_no_times_of_earlier_exports_and_writes_only_its_own(store, monkeypatch):
+    save_store(load_tables(ROWS[:400]), store)
+    append_export(store, ROWS[400:890])
+    before, read = contents(store), []
+    for module, name in ((merging, "_times"), (spans, "_measured")):
+        real = getattr(module, name)
+        monkeypatch.setattr(
+            module, name, lambda rows, part, real=real: read.append(len(part)) or real(rows, part)
+        )
+    append_export(store, ROWS[890:])
+    assert set(read) == {10}
+    after = contents(store)
+    assert [name for name in before if after[name] != before[name]] == ["store.json"]
+    assert sum(len(after[name]) for name in after.keys() - before.keys()) < 4_000
 
 
 def test_an_edge_that_really_is_repeated_is_kept(store):
@@ -179,6 +210,35 @@ def test_a_kill_at_any_step_of_an_append_leaves_the_old_store_or_the_new(tmp_pat
         assert_same_graph(load_dataset(folder), new)
         assert len(list(folder.iterdir())) == 5  # the manifest, and each export's ids and edges
     assert seen == {old.num_nodes, new.num_nodes}
+
+
+KILLED_AFTER_THE_EXCHANGE = """
+import os, sys
+from ocgnn_scale import Graph
+from ocgnn_scale.graph import open_store, save_store
+store, busy = sys.argv[1], []
+def watch(event, arguments):
+    if event.startswith(("os.", "open", "ctypes.")) and not busy:
+        busy.append(event)
+        print(os.path.isdir(store) and open_store(store).num_nodes, flush=True)
+        if event == "os.rmdir":
+            os.kill(os.getpid(), 9)
+        busy.clear()
+graph = Graph.from_edges([[0], [2]])
+save_store(graph, store + "-rehearsal")
+sys.addaudithook(watch)
+save_store(graph, store)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux exchanges two folders in one step")
+def test_at_every_step_of_an_overwrite_the_path_holds_a_whole_store(store):
+    save_store(Graph.from_edges([[0], [1]]), store)
+    command = [sys.executable, "-c", KILLED_AFTER_THE_EXCHANGE, store]
+    killed = subprocess.run(command, check=False, capture_output=True, text=True)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert [nodes for nodes, _ in groupby(killed.stdout.split())] == ["2", "3"]
+    assert open_store(store).num_nodes == 3
 
 
 def test_without_an_atomic_exchange_a_store_survives_a_stop_between_the_renames(store, monkeypatch):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from ocgnn_scale import InputError
+from ocgnn_scale.graph.events import time_order
 from ocgnn_scale.graph.times import (
     duration_text,
     format_duration,
@@ -46,8 +47,17 @@ def test_what_is_printed_is_read_back():
     assert [duration_text(one) for one in ("2w", timedelta(hours=12), 30)] == ["14d", "12h", "30"]
 
 
-@pytest.mark.parametrize("value", ["", "nan", "0d", "1M", "soon", True, None, np.datetime64("NaT")])
+@pytest.mark.parametrize("value", ["", "nan", "0d", "1M", "soon", True, None, np.datetime64("NaT", "s")])
 def test_anything_else_is_refused(value):
     for parse in (parse_moment, parse_duration):
         with pytest.raises(InputError, match="write it as"):
             parse(value)
+
+
+@pytest.mark.parametrize("strays", [[], [np.nan] * 9, [-np.inf, 1e308, np.inf, np.nan], [-1e18, 2.5e11]])
+def test_the_order_of_time_is_stable_however_far_apart_the_times_lie(strays):
+    rng = np.random.default_rng(0)
+    times = rng.permutation([*(MARCH + rng.integers(0, 300, 1_000) / 1e6), *strays])
+    expected = times.argsort(kind="stable")
+    np.testing.assert_array_equal(time_order(times, keep_undated=True), expected)
+    np.testing.assert_array_equal(time_order(times), expected[~np.isnan(times[expected])])

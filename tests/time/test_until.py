@@ -1,5 +1,7 @@
 """Nothing at or after `until` reaches a score, and a model reads only its window."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,48 +34,47 @@ def with_another_future(frames, seed):
     return found
 
 
-def open_tables(frames, folder, **options):
-    return load_tables(frames["transfers"], frames["customers"], **options)
+def as_tables(frames, folder):
+    return partial(load_tables, frames["transfers"], frames["customers"])
 
 
-def open_split_table(frames, folder, **options):
-    return load_tables(frames["transfers"], frames["customers"], relation_column="channel", **options)
+def as_split_table(frames, folder):
+    return partial(as_tables(frames, folder), relation_column="channel")
 
 
-def open_schema(frames, folder, **options):
-    return load_dataset(write_schema(folder, frames), **options)
+def as_schema(frames, folder):
+    return partial(load_dataset, write_schema(folder, frames))
 
 
-def open_store(frames, folder, **options):
+def as_store(frames, folder):
     prepare_dataset(write_schema(folder, frames), folder / "store")
-    return load_dataset(folder / "store", **options)
+    return partial(load_dataset, folder / "store")
 
 
-def open_appended_store(frames, folder, **options):
-    prepare_dataset(write_schema(folder / "first", between(frames, 0, 9)), folder / "store")
+def as_appended_store(frames, folder):
+    read = as_store(between(frames, 0, 9), folder)
     append_export(folder / "store", write_schema(folder / "rest", between(frames, 9, 999)))
-    return load_dataset(folder / "store", **options)
+    return read
 
 
-def cut_in_memory(frames, folder, until, encoding=None):
-    return as_of(load_dataset(write_schema(folder, frames)), until, None, encoding)
+def in_memory(frames, folder):
+    return partial(as_of, as_schema(frames, folder)())
 
 
-WAYS = [open_tables, open_split_table, open_schema, open_store, open_appended_store, cut_in_memory]
+WAYS = [as_tables, as_split_table, as_schema, as_store, as_appended_store, in_memory]
 
 
-@pytest.mark.parametrize(("seed", "read"), list(enumerate(WAYS)))
-def test_changing_or_deleting_what_is_later_changes_no_score(tmp_path, seed, read):
+@pytest.mark.parametrize(("seed", "given"), list(enumerate(WAYS)))
+def test_changing_or_deleting_what_is_later_changes_no_score(tmp_path, seed, given):
     frames = tables(seed)
-    past = read(between(frames, 0, 14), tmp_path / "past", until=None)
+    past = given(between(frames, 0, 14), tmp_path / "deleted")(until=None)
     model = OCGNN(**QUICK).fit(past)
-    for number, export in enumerate([frames, with_another_future(frames, seed)]):
-        graph = read(export, tmp_path / f"train{number}", until=UNTIL)
-        assert_same_graph(graph, past)
-        later = read(export, tmp_path / f"score{number}", until=UNTIL, encoding=model.encoding_)
-        np.testing.assert_allclose(model.decision_function(later), model.decision_scores_, atol=1e-5)
+    read = given(with_another_future(frames, seed), tmp_path / "changed")
+    assert_same_graph(graph := read(until=UNTIL), past)
     np.testing.assert_array_equal(OCGNN(**QUICK).fit(graph).decision_scores_, model.decision_scores_)
-    assert read(frames, tmp_path / "whole", until=None).num_nodes > past.num_nodes
+    later = read(until=UNTIL, encoding=model.encoding_)
+    np.testing.assert_allclose(model.decision_function(later), model.decision_scores_, atol=1e-5)
+    assert read(until=day(14.1)).num_nodes > past.num_nodes  # the changed rows begin at that very moment
 
 
 def test_later_rows_decide_no_column_and_no_id():

@@ -22,7 +22,7 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.build import RawGraph, RawRelation
 from ocgnn_scale.graph.events import LazyEvents
 from ocgnn_scale.graph.graph import Graph, build_graph
-from ocgnn_scale.graph.records import Records, Rows
+from ocgnn_scale.graph.records import Records, Rows, cells_of
 from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.graph.times import DAY, Duration, Moment, parse_moment
 from ocgnn_scale.system import limits, memory
@@ -186,11 +186,12 @@ def _end(records: Records, until: Moment | None) -> tuple[float, float, bool]:
 
 
 def _undated(selection: Selection, is_ranked: bool) -> list[str]:
-    if not (count := np.count_nonzero(missing := np.isnan(selection.times))):
+    chunks = selection.table[cells_of(selection.rows.time or "")].chunks
+    if not (count := sum(np.count_nonzero(np.isnan(chunk)) for chunk in chunks)):
         return []
     found = f"{selection.rows.origin}: {count:,} row(s) have no {selection.rows.time!r}"
     if is_ranked:
-        row = missing.argmax()
+        row = np.isnan(selection.times).argmax()
         row = selection.table["row"][row].as_py() if "row" in selection.table.column_names else row
         raise InputError(
             f"{found}, such as data row {row + 1:,}, and an edge is scored by what came before it; "

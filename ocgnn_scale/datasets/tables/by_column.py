@@ -117,7 +117,7 @@ def _types_of_ends(
             f"{nodes.label}: {shown(name)} is the id of both a {shown(types[one])} and a "
             f"{shown(types[other])}, so an edge could mean either; use a schema, where ids belong to a type"
         )
-    for table, column, _ in found.ends:
+    for table, column, *_ in found.ends:
         complaint = f"has no row in {nodes.label}, and so no type; add the row, or use a schema"
         table.refuse(column, f"{column.text} NOT IN (SELECT id FROM kinds)", complaint)
     aliases = ["source", "target"]

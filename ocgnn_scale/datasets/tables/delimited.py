@@ -9,9 +9,10 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,12 +21,14 @@ from ocgnn_scale.datasets.tables.table import Column, Table, name_columns
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.system.limits import MAX_LINE_BYTES
+from ocgnn_scale.system.threads import in_threads
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 # A line after a newline that may be no row: a comment, a rule, or cells that are all empty.
 _SUSPECT = re.compile(rf'\n(?![\w\n])( *[#%].*|{RULE}|(?:[ \t\xa0;|,]|"")+)(?=\n)')
+_STARTS_A_ROW = np.array([chr(byte).isalnum() and byte < 128 for byte in range(256)])
 _KONECT = re.compile(r"% *(sym|asym|bip)\b")
 _SNAP_UNDIRECTED = re.compile(r"# *Undirected graph", re.IGNORECASE)
 _OPEN_QUOTE = 'has a quote that is not closed; close it, and double any " inside a quoted cell'
@@ -90,7 +93,7 @@ def load(
         bipartite=bool(konect and konect[1] == "bip"),
         undirected=bool((konect and konect[1] == "sym") or _SNAP_UNDIRECTED.match(head)),
     )
-    if rows.quoted and len(columns) > 1:
+    if rows.quoted and len(columns) > 1 and table.rows != rows.lines:
         _refuse_swallowed_rows(table, columns)
     return table
 
@@ -126,18 +129,22 @@ class _Copy:
         self.quoted = False
         self.padded = False
         """Whether any cell may have spaces around it."""
+        self.lines = 0
+        """Those that are not empty. Where each is a row, no cell has a line break."""
         self.comments = 0
         self.example = ""
 
     def write(self, path: Path, pieces: Iterable[str]) -> None:
         separator = self.layout.separator
         with path.open("wb") as file:
-            for text in pieces:
-                text = f"\n{squeeze(text) if separator == SPACES else text}\n"
-                data = _SUSPECT.sub(self._row_or_nothing, text).encode(errors="replace")
-                self.quoted = self.quoted or '"' in text
-                self.padded = self.padded or not text.isascii() or _has_padding(data, separator)
-                file.write(memoryview(data)[1:-1])
+            for piece in in_threads(partial(_scan, separator=separator), pieces):
+                if piece.has_suspects:
+                    kept = _SUSPECT.sub(self._row_or_nothing, piece.data.decode())
+                    piece = _scan_bytes(kept.encode(), separator)
+                self.quoted = self.quoted or b'"' in piece.data
+                self.padded = self.padded or piece.is_padded
+                self.lines += piece.lines
+                file.write(memoryview(piece.data)[1:-1])
 
     def _row_or_nothing(self, found: re.Match[str]) -> str:
         line = found[1].lstrip()
@@ -160,15 +167,35 @@ class _Copy:
         return line.count(separator) + 1 < self.layout.width and not re.match(r"[#%]+\s+\d", line)
 
 
-def _has_padding(lines: bytes, separator: str) -> bool:
-    """Whether a space stands at the end of a cell. If none does, DuckDB need not trim them all."""
-    if b" " not in lines or (separator == SPACES and b'"' not in lines):
-        return False
-    text = np.frombuffer(lines, np.uint8)
-    spaces = np.flatnonzero(text == ord(" "))
-    ends = np.zeros(256, bool)
-    ends[list(f'{separator}"\n'.encode())] = True
-    return bool(ends[text[spaces - 1]].any() or ends[text[spaces + 1]].any())
+class _Piece(NamedTuple):
+    data: bytes
+    """Whole lines, between two further newlines."""
+    lines: int
+    has_suspects: bool
+    """Whether any line starts as `_SUSPECT` may. Most files have none, and need not be searched."""
+    is_padded: bool
+    """Whether a space may stand at the end of a cell. If none does, DuckDB need not trim them all."""
+
+
+def _scan(text: str, separator: str) -> _Piece:
+    lines = f"\n{squeeze(text) if separator == SPACES else text}\n"
+    return _scan_bytes(lines.encode(errors="replace"), separator)
+
+
+def _scan_bytes(data: bytes, separator: str) -> _Piece:
+    text = np.frombuffer(data, np.uint8)
+    blanks = np.flatnonzero(text[:-1] <= ord(" "))
+    kinds, following = text[blanks], text[1:][blanks]
+    starts = blanks[(kinds == ord("\n")) & (following != ord("\n"))]
+    first, second = text[1:][starts], text[2:][starts]
+    is_row = _STARTS_A_ROW[first] | ((first == ord('"')) & (second != ord('"')))
+    is_padded = not data.isascii()
+    if separator != SPACES or b'"' in data:
+        ends = np.zeros(256, bool)
+        ends[list(f'{separator}"\n'.encode())] = True
+        spaces = blanks[kinds == ord(" ")]
+        is_padded |= bool(ends[text[spaces - 1]].any() or ends[text[1:][spaces]].any())
+    return _Piece(data, len(starts), not is_row.all(), is_padded)
 
 
 def _refuse_bad_line(copy: Path, label: str, layout: Layout) -> None:

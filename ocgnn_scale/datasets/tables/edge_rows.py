@@ -12,7 +12,7 @@ from ocgnn_scale.graph.csr import EdgeChunk
 
 @dataclass(frozen=True)
 class EdgeRows:
-    """In the order of the table, and with every repeat of an edge."""
+    """In the order of the records, and with every repeat of an edge."""
 
     ends: NDArray[np.int32]
     """[2, rows] the positions of the sources and of the targets, each within its type."""

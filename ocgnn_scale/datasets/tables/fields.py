@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _SAMPLE = 1_000  # cells on which a spelling is tried before it is tried on all
 _WORD = re.compile(r"[^\W\d](?!\w* \d+, \d{4})")  # starts with a letter, and is no date such as "May 1, 2024"
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _PLAIN_WIDTH = string.ascii_lowercase + string.digits + " "
 _FULL_WIDTH = "".join(chr(ord(letter) + 0xFEE0) for letter in _PLAIN_WIDTH[:-1]) + "\u3000"
 _RARE = 0.001  # a category with a smaller share of the rows counts only as a rare value
@@ -201,6 +202,9 @@ def _fitting(
         return candidates[-1:] if kind or table.select("1", f"WHERE {column.sql} IS NOT NULL LIMIT 1") else []
     if not candidates:
         return []
+    is_iso = YEAR_FIRST in candidates and any(map(_ISO_DATE.match, table.samples.get(column, ())[:1]))
+    if is_iso and not table.select("1", f"WHERE {unread(column.sql, YEAR_FIRST)} LIMIT 1"):
+        return [YEAR_FIRST]  # no other spelling reads such a cell, and their SQL is slow to plan
     filled = (
         f"lower({column.sql}) NOT IN ({GAPS})" if column.stored == "TEXT" else f"{column.sql} IS NOT NULL"
     )

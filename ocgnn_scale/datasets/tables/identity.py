@@ -1,18 +1,23 @@
 """The nodes of one type: every id in any table, numbered whatever the order of the rows.
 
-Two tables are made here. `links` has each id of the edges, and whether it is a `source` and a `target`.
-`ids` adds those of the node table, with each id's position `node`, and whether it is `linked` and `listed`.
+Two tables are made here. `links` has each id of the edges, its `code`, and whether it is a `source` and a
+`target`. `ids` adds those of the node table, with each id's position `node`, and whether it is `linked` and
+`listed`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ocgnn_scale.datasets.tables import ids, sides
 from ocgnn_scale.datasets.tables.ids import IdColumn
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system import memory
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,6 +28,8 @@ BARELY = 0.1
 
 SIDES = ("source", "target")
 
+_BATCH_ROWS = 1 << 16
+
 
 class End(NamedTuple):
     """A column of edges that holds ids of the type."""
@@ -31,6 +38,8 @@ class End(NamedTuple):
     column: Column
     side: int
     """Its place in `SIDES`."""
+    codes: NDArray[np.int32] | None = None
+    """[rows] the `code` of each row's id, once the end is in the table `links`."""
 
     def seen_as(self, column: Column) -> "End":
         return self._replace(column=column)
@@ -46,6 +55,17 @@ class Identity:
     sides: str | None
     notes: list[str]
 
+    def positions(self) -> list[NDArray[np.int32]]:
+        """For each of the `ends`, the node of each row. These overwrite its codes."""
+        linked = self.db.sql("SELECT code, node FROM ids WHERE linked").to_arrow_table()
+        nodes = np.empty(len(linked), np.int32)
+        nodes[linked["code"].to_numpy()] = linked["node"].to_numpy()
+        found = [end.codes for end in self.ends if end.codes is not None]
+        for codes in found:
+            for rows in memory.row_chunks(len(codes), 64):
+                codes[rows] = nodes[codes[rows]]
+        return found
+
 
 def join(column: Column, alias: str = "own", table: str = "ids") -> str:
     """SQL that gives each row the position, `alias`.node, of the id in `column`."""
@@ -54,11 +74,10 @@ def join(column: Column, alias: str = "own", table: str = "ids") -> str:
 
 def link(db: "DuckDBPyConnection", ends: Sequence[End]) -> list[End]:
     """Make the table `links`. Returns the ends, respelled where they were written as floats."""
-    _gather(db, ends)
+    ends = _gather(db, ends)
     respelled = [end.seen_as(ids.respell(_id_column(end))) for end in ends]
-    if [end.column for end in respelled] != [end.column for end in ends]:
-        _gather(db, respelled)
-    return respelled
+    is_same = [end.column for end in respelled] == [end.column for end in ends]
+    return respelled if is_same else _gather(db, respelled)
 
 
 def identify(
@@ -95,7 +114,7 @@ def identify(
             f"{words[1]}:1 and so on; give --no-bipartite if they share their ids"
         )
     if [end.column for end in found.ends] != columns:
-        _gather(edges.db, found.ends)
+        found = replace(found, ends=_gather(edges.db, found.ends))
         _number(edges, nodes, found.node_id)
     compared = _compare(edges, nodes, found.node_id) if compare and ends and nodes and found.node_id else []
     return replace(found, notes=[*notes, *ids.check_near_twins(edges, nodes), *compared])
@@ -136,20 +155,34 @@ def _id_column(end: End) -> IdColumn:
     return IdColumn(end.table, end.column, f"(SELECT id FROM links WHERE {SIDES[end.side]})")
 
 
-def _gather(db: "DuckDBPyConnection", ends: Sequence[End]) -> None:
-    cells = [f"SELECT {column.text}, {side == 0} FROM {table.sql}" for table, column, side in ends]
-    db.execute(
-        f"""CREATE OR REPLACE TABLE links AS
-        SELECT id, bool_or(source) AS source, NOT bool_and(source) AS target
-        FROM ({" UNION ALL ".join(cells) or "SELECT '', true LIMIT 0"}) AS cells(id, source) GROUP BY id"""
-    )
+def _gather(db: "DuckDBPyConnection", ends: Sequence[End]) -> list[End]:
+    """Make the table `links`. Returns the ends with their codes."""
+    import pyarrow as pa
+
+    from ocgnn_scale.datasets.tables.id_codes import IdCodes  # only now, as Numba is slow to import
+
+    numbered, columns = IdCodes(), [memory.allocate(end.table.rows, np.int32) for end in ends]
+    for end, codes in zip(ends, columns, strict=True):
+        done = 0
+        for batch in db.sql(f"SELECT {end.column.text} FROM {end.table.sql}").to_arrow_reader(_BATCH_ROWS):
+            numbered.encode(batch[0], codes[done : (done := done + len(batch))])
+    is_on_side = np.zeros((2, len(numbered.ids)), bool)
+    for end, codes in zip(ends, columns, strict=True):
+        for rows in memory.row_chunks(len(codes), 64):
+            is_on_side[end.side][codes[rows]] = True
+    links = {"id": numbered.ids, "code": np.arange(len(numbered.ids), dtype=np.int32)}
+    db.execute("DROP TABLE IF EXISTS links")
+    db.from_arrow(pa.table(links | dict(zip(SIDES, is_on_side, strict=True)))).create("links")
+    return [end._replace(codes=codes) for end, codes in zip(ends, columns, strict=True)]
 
 
 def _number(edges: Table, nodes: Table | None, node_id: Column | None) -> None:
-    rows = "SELECT id, source, target, false AS listed FROM links"
+    rows = "SELECT id, code, source, target, false AS listed FROM links"
     if nodes and node_id:
-        rows = f"""SELECT id, bool_or(source) AS source, bool_or(target) AS target, bool_or(listed) AS listed
-            FROM ({rows} UNION ALL SELECT {node_id.text}, false, false, true FROM {nodes.sql}) GROUP BY id"""
+        rows = f"""SELECT id, max(code) AS code, bool_or(source) AS source, bool_or(target) AS target,
+                bool_or(listed) AS listed
+            FROM ({rows} UNION ALL SELECT {node_id.text}, NULL, false, false, true FROM {nodes.sql})
+            GROUP BY id"""
     edges.db.execute(
         f"""CREATE OR REPLACE TABLE ids AS
         SELECT *, source OR target AS linked, row_number() OVER (ORDER BY strlen(id), id) - 1 AS node

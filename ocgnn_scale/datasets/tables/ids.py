@@ -47,6 +47,7 @@ def respell(ids: IdColumn) -> Column:
             count(*) FILTER (kind = 'float'), count(*) FILTER (kind = 'rounded'), count(*) FILTER (long),
             count(*) FILTER (long AND strlen(rtrim(id, '0')) <= {_EXCEL_DIGITS})
         FROM (SELECT id, {long} AS long, CASE
+            WHEN id >= 'A' THEN 'other'
             WHEN {_INTEGER} THEN 'integer'
             WHEN regexp_full_match(id, '{_ROUNDED}') THEN 'rounded'
             WHEN regexp_full_match(id, '{_FLOAT}') THEN 'float'

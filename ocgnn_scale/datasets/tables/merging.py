@@ -12,7 +12,7 @@ from ocgnn_scale.datasets.tables import sides
 from ocgnn_scale.datasets.tables.identity import SIDES
 from ocgnn_scale.datasets.tables.names import key
 from ocgnn_scale.datasets.tables.selection import Selection
-from ocgnn_scale.datasets.tables.windows import extent
+from ocgnn_scale.datasets.tables.spans import span_of, with_span
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.invariants import check_counts
 from ocgnn_scale.graph.records import Records, Rows, cells_of, joined
@@ -44,19 +44,17 @@ def merged(stored: Records, new: Records, added: Appended) -> Records:
         ids[name] = (*ids.get(name, ()), *[fresh] * bool(len(fresh)))
         added.nodes += len(fresh)
 
-    edges, first_row = dict(stored.edges), _rows_so_far(stored)
+    edges = dict(stored.edges)
     for relation, rows in new.edges.items():
         if relation not in edges:
             added.notes.append(f"The relation {relation} is new to the store.")
         held = edges.get(relation, replace(rows, parts=()))
         part = _aligned(rows, held, source=places[relation[0]], target=places[relation[2]])
         is_new = ~_repeats(held, part, added.notes)
-        if "row" in part.schema.names or any("row" in one.schema.names for one in held.parts):
-            numbers = part["row"].to_numpy() if "row" in part.schema.names else np.arange(len(part))
-            part = _with(part, row=numbers + first_row)
         added.repeats += len(part) - len(part := part.filter(is_new))
+        part = _with_row_numbers(part, held, stored)
         added.edges += len(part)
-        edges[relation] = replace(held, parts=(*held.parts, *[part] * bool(len(part))))
+        edges[relation] = replace(held, parts=(*held.parts, with_span(held, part))) if len(part) else held
     check_counts(len(ids), len(edges), "the store")
 
     nodes, (start, end) = dict(stored.nodes), _period(stored, edges)
@@ -82,10 +80,18 @@ def _numbered(stored: tuple[pa.Array, ...], own: pa.Array) -> tuple[NDArray[np.i
     return places, own.take(fresh)
 
 
-def _rows_so_far(stored: Records) -> int:
-    """Where rows carry their numbers, the next. Relations that were split from one table share them."""
-    lasts = [rows.parts[-1] for rows in stored.edges.values() if rows.parts]
-    return max((pc.max(part["row"]).as_py() + 1 for part in lasts if "row" in part.schema.names), default=0)
+def _with_row_numbers(part: pa.RecordBatch, held: Rows, stored: Records) -> pa.RecordBatch:
+    """The new rows follow the stored ones. Relations that were split from one table share their numbers."""
+    first = max(map(_next_row, stored.edges.values())) if stored.roles else _next_row(held)
+    if "row" not in part.schema.names:
+        return part if first == len(held) else _with(part, row=first + np.arange(len(part)))
+    numbers = part["row"].to_numpy()
+    return _with(part, row=first + (numbers if stored.roles else numbers.argsort().argsort()))
+
+
+def _next_row(rows: Rows) -> int:
+    is_numbered = rows.parts and "row" in rows.parts[-1].schema.names
+    return int(pc.max(rows.parts[-1]["row"]).as_py() + 1) if is_numbered else len(rows)
 
 
 def _with(part: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
@@ -148,9 +154,13 @@ def _times(rows: Rows, part: pa.RecordBatch) -> NDArray[np.float64]:
 
 
 def _at_moments(rows: Rows, part: pa.RecordBatch, moments: NDArray[np.float64]) -> pa.RecordBatch:
+    lowest, highest, _ = span_of(rows, part)
+    within = moments[(moments >= lowest) & (moments <= highest)]
+    if not len(within):
+        return part.slice(0, 0)
     times = _times(rows, part)
-    within = moments[(moments >= times.min()) & (moments <= times.max())]
-    return part.filter(pc.is_in(times, value_set=pa.array(within))) if len(within) else part.slice(0, 0)
+    near = np.flatnonzero((times >= within[0]) & (times <= within[-1]))
+    return part.take(near[np.isin(times[near], within)])
 
 
 def _hashes(table: pa.Table, names: list[str]) -> Hashes:
@@ -186,15 +196,15 @@ def _is_among(own: Hashes, theirs: Hashes) -> NDArray[np.bool_]:
 
 def _period(stored: Records, edges: dict[Any, Rows]) -> tuple[float, float]:
     """The first and the last moment that the export adds after the store's end. Late rows do not count."""
-    before, after = [-np.inf], []
+    ends = [span_of(rows, part).end for rows in stored.edges.values() for part in rows.parts]
+    before, later = max(ends, default=-np.inf), [np.empty(0)]
     for relation, rows in edges.items():
         held = len(stored.edges[relation].parts) if relation in stored.edges else 0
-        for number, part in enumerate(rows.parts if rows.time else ()):
-            if span := extent(times := part[cells_of(rows.time or "")].to_numpy()):
-                before += [span[1]] * (number < held)
-                after += [times[times <= span[1]]] * (number >= held)
-    later = np.concatenate([np.empty(0), *(times[times > max(before)] for times in after)])
-    return (later.min(), later.max()) if len(later) else (max(before), max(before))
+        for part in rows.parts[held:]:
+            times = _times(rows, part)
+            later.append(times[(times > before) & (times <= span_of(rows, part).end)])
+    found = np.concatenate(later)
+    return (found.min(), found.max()) if len(found) else (before, before)
 
 
 def _changed(held: Rows, part: pa.RecordBatch, start: float, end: float, is_old: bool) -> pa.RecordBatch:

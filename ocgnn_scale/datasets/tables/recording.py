@@ -1,20 +1,25 @@
 """From the tables of each type and relation to their `Records`. A plain graph is the case of one each."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ocgnn_scale.datasets.tables import clocks, fields, identity, roles, survey
 from ocgnn_scale.datasets.tables.encoding import FORMAT, Encoding, SavedEncodings
 from ocgnn_scale.datasets.tables.measures import stream
 from ocgnn_scale.datasets.tables.names import key
+from ocgnn_scale.datasets.tables.selection import looked_up
+from ocgnn_scale.datasets.tables.spans import with_span
 from ocgnn_scale.datasets.tables.survey import Columns, Tables
 from ocgnn_scale.datasets.tables.table import Column, Table
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.events import time_order
 from ocgnn_scale.graph.records import Records, Rows, cells_of
+from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.graph.times import Moment
 from ocgnn_scale.system import memory
 
@@ -43,9 +48,10 @@ def record(
         notes += clocks.cut_tables(tables, until)
 
     may_be_timed = any(clocks.may_have_times(columns) for columns in tables.relations.values()) or is_growing
-    ids, nodes, joins = {}, {}, dict.fromkeys(tables.relations, "")
+    ids, nodes = {}, {}
+    positions: dict[tuple[RelationKey, int], NDArray[np.int32]] = {}
     of_nodes: list[str] = []  # notes, which follow those on the edges
-    for number, (name, listed) in enumerate(tables.types.items()):
+    for name, listed in tables.types.items():
         places = [(one, side) for one in tables.relations for side in (0, 1) if one[2 * side] == name]
         ends = [tables.relations[one].end(side) for one, side in places]
         found = survey.find_nodes(ends, listed, sides, compare=not is_growing)
@@ -57,16 +63,15 @@ def record(
             spare = _spare(listed, is_growing) if may_be_timed else []
             nodes[name] = _node_rows(listed, identity.join(found.node_id), layout, spare)
         of_nodes += found.notes
-        found.db.execute(f"ALTER TABLE ids RENAME TO ids{number}")
-        for (one, side), end in zip(places, found.ends, strict=True):
-            joins[one] += " " + identity.join(end.column, identity.SIDES[side], f"ids{number}")
+        positions |= zip(places, found.positions(), strict=True)
 
     edges = {}
     for one, columns in tables.relations.items():
         notes += survey.read_edge_columns(columns, version)
         both_ways = directed and one[0] == one[2] and _has_no_directions(columns.table, notes)
         spare = _spare(columns, is_growing) if may_be_timed else []
-        edges[one] = replace(_edge_rows(columns, joins[one], blank, spare), both_ways=both_ways)
+        own = {name: positions[one, side] for side, name in enumerate(identity.SIDES)}
+        edges[one] = replace(_edge_rows(columns, own, blank, spare), both_ways=both_ways)
     if needs_features and not saved and len(nodes) + len(edges) == 2:
         [pairs], [only_type] = tables.relations.values(), tables.types.values()
         survey.require_features(pairs, only_type)
@@ -89,16 +94,16 @@ def _node_rows(listed: Columns, join: str, layout: Encoding, spare: list[Column]
     table, read = listed.table, [reading.field for reading in listed.readings]
     time, cells = next(iter(clocks.node_clocks(listed, read)), None), _cells(listed, spare)
     since = np.nan_to_num(cells[cells_of(time.name)], nan=-np.inf) if time else np.full(table.rows, -np.inf)
-    own = {"node": _positions(table, ["own"], join)[0], "since": since}
+    own = {"node": _positions(table, join), "since": since}
     if label := listed.taken["label"]:
         own["label"] = _texts(table, label)
     layout = replace(layout, roles=listed.roles | layout.roles, ignored=listed.ignored, node_fields=read)
     return _rows(listed, layout, own | cells, time)
 
 
-def _edge_rows(columns: Columns, joins: str, blank: Encoding, spare: list[Column]) -> Rows:
+def _edge_rows(columns: Columns, own: dict[str, Any], blank: Encoding, spare: list[Column]) -> Rows:
+    """`own` has the sources and the targets, and gets the other columns that have a role."""
     table, clock = columns.table, columns.clock
-    own: dict[str, Any] = dict(zip(identity.SIDES, _positions(table, identity.SIDES, joins), strict=True))
     if weight := columns.taken["weight"]:
         value = fields.number_sql(table, weight)
         complaint = "is not a positive weight; correct it, or rename the column to make it a statistic"
@@ -112,7 +117,19 @@ def _edge_rows(columns: Columns, joins: str, blank: Encoding, spare: list[Column
         own["id"] = _column(table, column.text).cast(pa.large_string()).combine_chunks()
     read = [reading.field for reading in columns.readings]
     layout = replace(blank, roles=columns.roles, ignored=columns.ignored, edge_fields=read)
-    return _rows(columns, layout, own | _cells(columns, spare), clock.field if clock else None)
+    own |= _cells(columns, spare)
+    if clock:
+        _sort_by_time(own, cells_of(clock.field.name))
+    rows = _rows(columns, layout, own, clock.field if clock else None)
+    return replace(rows, parts=(with_span(rows, *rows.parts),)) if clock else rows
+
+
+def _sort_by_time(part: dict[str, Any], time: str) -> None:
+    """A window is then a slice of the rows, and nothing sorts them again. They keep their numbers."""
+    if (order := time_order(part[time], keep_undated=True)) is not None:
+        for name, cells in part.items():
+            part[name] = looked_up(cells, order) if isinstance(cells, np.ndarray) else cells.take(order)
+        part.setdefault("row", order)
 
 
 def _rows(columns: Columns, layout: Encoding, part: dict[str, Any], time: fields.Field | None) -> Rows:
@@ -160,14 +177,13 @@ def _filled(
     return found
 
 
-def _positions(table: Table, aliases: Collection[str], joins: str) -> np.ndarray[Any, Any]:
-    """[aliases, rows] the node that each join gives a row. A join may return the rows in any order."""
+def _positions(table: Table, join: str) -> NDArray[np.int32]:
+    """The node that the join gives each row. A join may return the rows in any order."""
     [(count, last)] = table.select("count(*), max(rowid)")
-    found = memory.allocate((len(aliases), last + 1), np.int32)
-    for rows, *batch in stream(table, [f"{table.sql}.rowid", *(f"{one}.node" for one in aliases)], joins):
-        for row, column in zip(found, batch, strict=True):
-            row[rows] = column
-    return found if count == last + 1 else found[:, _filled(table, ["rowid"], np.int64)[0]]
+    found = memory.allocate(last + 1, np.int32)
+    for rows, nodes in stream(table, [f"{table.sql}.rowid", "own.node"], join):
+        found[rows] = nodes
+    return found if count == last + 1 else found[_filled(table, ["rowid"], np.int64)[0]]
 
 
 def _column(table: Table, sql: str) -> pa.ChunkedArray:

@@ -37,12 +37,13 @@ class Selection:
     ) -> "Selection":
         """Those at or after `start`, and before `end`. Rows without a time stay unless there is an end.
 
-        With `numbered`, a selection that may not be the whole table has the column "row".
+        With `numbered`, a selection that may not be the whole table in its own order has the column "row".
         """
         parts, first, is_whole = [], 0, rows.time is None or (start, end) == (-np.inf, np.inf)
+        is_plain = is_whole and not any("row" in part.schema.names for part in rows.parts)
         for whole in rows.parts:
             part = whole
-            if numbered and "row" not in part.schema.names and not (is_whole and len(rows.parts) == 1):
+            if numbered and "row" not in part.schema.names and not is_plain:
                 part = part.append_column("row", pa.array(np.arange(first, first + len(part))))
             if rows.time and not is_whole:
                 times = part[cells_of(rows.time)].to_numpy()
