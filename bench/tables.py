@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+START, DAYS = np.datetime64("2024-01-01T00:00:00"), 90
+
 MEASURE = """
 import json, resource, sys, time
 from ocgnn_scale.datasets.tables import load_tables
@@ -29,7 +31,7 @@ print(json.dumps({
 """
 
 
-def generate(nodes: int, edges: int, seed: int = 0) -> tuple[pa.Table, pa.Table]:
+def generate(nodes: int, edges: int, seed: int = 0, days: int = DAYS) -> tuple[pa.Table, pa.Table]:
     """Transactions between accounts of heavy-tailed popularity, and the accounts, both in random order."""
     rng = np.random.default_rng(seed)
     numbers = pa.array(rng.permutation(nodes) * 97 + 10**9).cast(pa.string())
@@ -42,7 +44,7 @@ def generate(nodes: int, edges: int, seed: int = 0) -> tuple[pa.Table, pa.Table]
         "from": ids.take((nodes * rng.random(edges) ** 2).astype(np.int64)),
         "to": ids.take((nodes * rng.random(edges) ** 3).astype(np.int64)),
         "amount": rng.lognormal(4, 1.5, edges).round(2),
-        "time": np.datetime64("2024-01-01T00:00:00") + rng.integers(0, 90 * 86_400, edges),
+        "time": START + rng.integers(0, days * 86_400, edges),
     }
     accounts = {
         "id": ids,
