@@ -12,10 +12,12 @@ import pandas as pd
 import pytest
 
 from ocgnn_scale.datasets.tables import load_tables
+from tests.commands import run_here
 
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "analyst.py"
+PAGE = Path(__file__).parents[3] / "docs" / "tables.md"
 
 
 def command(line, folder):
@@ -45,24 +47,30 @@ def test_tolokers_as_shuffled_tables_gives_the_auroc_of_its_arrays(shared_data, 
     assert exported == pytest.approx(native, abs=1e-3)
 
 
-def test_one_command_trains_and_one_more_scores_a_later_export(tmp_path):
+def test_the_commands_at_the_top_of_the_page_train_and_score_tomorrow(tmp_path, monkeypatch, capsys):
+    """Tomorrow's export is one day, in which ten further accounts pass large sums among themselves."""
     export = runpy.run_path(EXAMPLE)["export"]
     mules = export(tmp_path, "2024-03", seed=2)
-    later_mules = export(tmp_path / "later", "2025-07", seed=3)
+    later_mules = export(tmp_path / "tomorrow", "2024-03", seed=3)
+    rows = pd.read_csv(path := tmp_path / "tomorrow" / "transactions.csv")[:630]
+    rows.assign(time="2024-03-29" + rows.time.str[10:]).to_csv(path, index=False)
 
-    trained = command(
-        "train --edges transactions.csv --features accounts.csv --normals good.txt --out run", tmp_path
-    )
-    assert "source 'from', target 'to'" in trained.stderr
-    command(
-        "score run --edges later/transactions.csv --features later/accounts.csv --out later.csv", tmp_path
-    )
+    monkeypatch.chdir(tmp_path)
+    block = re.search(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    train, score = (line.split()[1:] for line in block.replace("\\\n", "").splitlines())
+    trained, scored = run_here(capsys, *train), run_here(capsys, *score)
+    assert (trained.status, scored.status) == (0, 0), trained.err + scored.err
+    assert "source 'from', target 'to'" in trained.err
+    assert "covers 29d, of which a window of 28d is read" in scored.err
 
-    first, later = pd.read_csv(tmp_path / "run" / "scores.csv"), pd.read_csv(tmp_path / "later.csv")
+    first, later = pd.read_csv("run/scores.csv"), pd.read_csv("tomorrow.csv")
     assert len(mules & set(first.node[:20])) >= 9
-    assert len(later_mules & set(later.node[:20])) >= 9
+    assert len(later_mules & set(later.node[:30])) >= 9
     assert later.flagged.mean() < first.flagged.mean() + 0.02
-    assert f"<bdi>{first.node[0]}</bdi>" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
+    assert f">{first.node[0]}</bdi>" in Path("run/report.html").read_text(encoding="utf-8")
+
+    alone = run_here(capsys, "score", "run", "--edges", path, "--features", "accounts.csv", "--out", "no.csv")
+    assert alone.status and "but the model reads 28d" in alone.err
 
 
 def test_the_example_finds_its_mules(tmp_path, capsys):
