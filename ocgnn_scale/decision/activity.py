@@ -26,6 +26,7 @@ _MINOR = 0.65  # of the strongest story
 _LARGE = 9.0  # times the usual amount, from which an amount is worth telling
 _RARE = 0.003  # and likewise the chance of so many edges at some time
 _PASSED = (0.8, 1.1)  # what goes out, over what came in just before
+_REGULAR = 0.3  # of the span
 _HOUSEHOLD = 3  # nodes that may share a partner without remark
 _FEW = 0.1  # of the nodes may have a partner that is shared as widely
 _SAMPLED = 10_000  # edges that show the usual amount
@@ -41,6 +42,8 @@ class Story(NamedTuple):
     """The places of the edges that it tells of, rising."""
     sides: tuple[str, ...] = ()
     """The `side_name` of the columns that say the same."""
+    is_of_sharing: bool = False
+    """Whether it tells of the one partner of its edges, which other nodes have too."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,13 @@ class Activity:
             self._told[node] = told + [new for side in untold for new in self._first_use(side, told[:1])]
         return self._told[node]
 
+    def others_on(self, story: Story) -> Indices:
+        """Each node's first edge with the partner that a story says is shared."""
+        events = self.graph.events[story.relation]
+        own, shared = (events.sources, events.targets)[:: 1 if events.key[0] == self.graph.node_type else -1]
+        edges = np.flatnonzero(shared == shared[story.edges[0]])
+        return np.sort(edges[np.unique(own[edges], return_index=True)[1]])
+
     def _busiest(self, side: Side) -> Iterator[Story]:
         """The short stretch with the most edges for its length, and the one with the largest amount."""
         span, count = _span(side.events), len(side.edges)
@@ -201,7 +211,7 @@ class Activity:
             others = f"{size - 1} other {noun(graph.node_type, 2)}"
             text = f"It shares {partner} with {others} ({events.key[1]}); {first}"
             edges = side.edges[side.partners == side.partners[at]]
-            yield self._story(text, math.sqrt(size / 2), side, edges, side.names)
+            yield self._story(text, math.sqrt(size / 2), side, edges, side.names)._replace(is_of_sharing=True)
 
     def _first_use(self, side: Side, stories: Sequence[Story]) -> Iterator[Story]:
         """A new partner, such as a device, just before or during a story, where partners seldom change."""
@@ -251,7 +261,8 @@ class Activity:
         whom = counted(len(partners), kind if self.graph.is_typed else "partner")
         if len(partners) == 1:
             whom = f"{kind} " * self.graph.is_typed + str(self.graph.types[kind].names(partners)[0])
-        return f"{'to' if side.sends else 'from'} {whom}"
+        way = "from" if not side.sends else "to" if kind == self.graph.node_type else "with"
+        return f"{way} {whom}"
 
     def _total(self, side: Side, part: slice) -> str:
         assert side.events.amount is not None
@@ -259,9 +270,16 @@ class Activity:
         return total if name.lower() in ("amount", "value") else f"{total} ({name})"
 
     def _usual(self, side: Side, low: int, high: int) -> float:
-        """The median of the node's other amounts, but no less than everyone's."""
-        typical = side.typical or 1e-100
-        return max(typical, float(np.median(np.r_[side.amounts[:low], side.amounts[high:], typical])))
+        """The median of the node's other amounts, but no less than everyone's.
+
+        An amount that the same partners had long before or after, such as a salary or a rent, is usual too.
+        """
+        typical, away = side.typical or 1e-100, _REGULAR * _span(side.events)
+        is_away = (side.times < side.times[low] - away) | (side.times > side.times[high - 1] + away)
+        regular = side.amounts[is_away & np.isin(side.partners, side.partners[low:high])].max(initial=0)
+        return max(
+            typical, regular, float(np.median(np.r_[side.amounts[:low], side.amounts[high:], typical]))
+        )
 
 
 def stories_of(graph: Graph, nodes: Indices) -> list[list[Story]]:

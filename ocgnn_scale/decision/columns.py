@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.datasets.moments import extent
 from ocgnn_scale.decision import waves
 from ocgnn_scale.decision.units import Units
 from ocgnn_scale.engine import Nodes
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.signature import Signature
+
+_SLIGHT = 0.05  # of a median
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,13 @@ class MovedColumn:
     name: str
     old_median: float
     new_median: float
+
+
+def last_date(graph: Graph) -> float | None:
+    """The moment from which the ages of the nodes' own dates count back, where the edges have dates."""
+    has_ages = any(name.startswith("days since ") for name in graph.feature_names or ())
+    span = extent(graph) if has_ages and graph.records and len(graph.events) and not graph.in_steps else None
+    return None if span is None else span[1]
 
 
 def structure(graph: Graph, nodes: Nodes) -> dict[str, NDArray[Any]]:
@@ -70,5 +80,7 @@ def moved_columns(
             name, pair = units.name(column), [units.value(column, value) for value in pair]
         else:
             name = names[column - signature.num_features]
-        found.append(MovedColumn(name, *(float(f"{value:.5g}") for value in pair)))
+        # A statistic of edges that most nodes share, such as the largest shop's size, moves for all at once.
+        if units.side(name) is None or abs(pair[1] - pair[0]) > _SLIGHT * abs(pair[0]):
+            found.append(MovedColumn(name, *(float(f"{value:.5g}") for value in pair)))
     return found

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.decision import waves
 from ocgnn_scale.decision.calibration import Calibrator, Conformal, Cut, percent
-from ocgnn_scale.decision.columns import MovedColumn, column_values, moved_columns, remoteness
+from ocgnn_scale.decision.columns import MovedColumn, column_values, last_date, moved_columns, remoteness
 from ocgnn_scale.decision.reference import Probe, Reference
+from ocgnn_scale.decision.units import Units
+from ocgnn_scale.decision.wording import Calendar
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.signature import Signature
+from ocgnn_scale.graph.times import DAY
 
 Floats = NDArray[np.float32]
 
@@ -62,8 +65,24 @@ class Comparison:
             old, ordinary = self.reference.quantiles.numpy(), self.values[self.sampled & ~self.in_wave]
             columns = moved_columns(old, ordinary, self.graph, signature, 0.1 if drift.moved else 0.25)
         categories = self.graph.new_categories
-        notes = drift.notes + _changes(columns, categories)
+        units = Units(signature)
+        notes = drift.notes + _changes([self._told(column, units) for column in columns], categories)
         return cut, replace(drift, columns=columns, new_categories=categories, notes=notes)
+
+    def _told(self, column: MovedColumn, units: Units) -> str:
+        """The model reads a node's date as its age, so a date that has not moved may be told of too."""
+        medians = column.old_median, column.new_median
+        old, new = map(_number, medians)
+        if (
+            column.name in units.ages
+            and hasattr(self.reference, "last_date")
+            and (last := last_date(self.graph))
+        ):
+            ends = float(self.reference.last_date), last
+            moments = [end - DAY * age for end, age in zip(ends, medians, strict=True)]
+            was, now = (Calendar(one, one, False).day(one, year=True) for one in moments)
+            return f"{units.ages[column.name].name} from {was} to {now} ({old} and {new} days before the end)"
+        return f"{units.in_words(column.name)} from {old} to {new}"
 
     def _threshold(self, saved: float, cut: Cut, drift: Drift, rate: float) -> tuple[Cut, Drift]:
         old, sample = self.probe.old_scores, self.scores[self.sampled]
@@ -118,9 +137,8 @@ class Comparison:
         return self.in_wave
 
 
-def _changes(columns: list[MovedColumn], categories: dict[str, dict[str, int]]) -> list[str]:
-    medians = [f"{one.name} from {_number(one.old_median)} to {_number(one.new_median)}" for one in columns]
-    notes = [f"Medians that have moved since training: {_listed(medians)}."] * bool(columns)
+def _changes(medians: list[str], categories: dict[str, dict[str, int]]) -> list[str]:
+    notes = [f"Medians that have moved since training: {_listed(medians)}."] * bool(medians)
     for column, counts in categories.items():
         named = [f"{category!r} ({count:,})" for category, count in counts.items()]
         notes.append(f"New categories in {column}: {_listed(named)}.")

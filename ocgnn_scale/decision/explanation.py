@@ -95,7 +95,7 @@ def explain(
         raised = torch.cat(effects).nan_to_num().clamp(min=0)
         blame += part * raised / raised.sum().clamp(min=1e-30)
         if notable and part > _MINOR * total:
-            reason = detector.reason_at(run.at([node]))
+            reason = usual.sentence(detector.reason_at(run.at([node])))
             if reason == LearnedDetector.reason:
                 reason = _LIKE_CASES if usual.signature.has_cases else _UNLIKE_NORMALS
             readings = [read(column) for column in _largest(effects.columns, 2 * _NAMED)]
@@ -126,6 +126,7 @@ def _reasons(findings: list[_Finding], stories: Sequence[Story], shared: list[Sh
     facts = [*(one.text for one in shared), *(story.text for story in stories)]
     told |= {one.side for one in shared}
     named: set[str] = set()
+    said = " ".join(finding.reason for finding in findings)
     listed: dict[str, list[str]] = {}
     mentioned: dict[str, list[str]] = {}
     for reason, readings, partners in findings:
@@ -133,9 +134,8 @@ def _reasons(findings: list[_Finding], stories: Sequence[Story], shared: list[Sh
         fresh = dict.fromkeys(
             one.text for one in sorted(useful, key=lambda one: not one.is_plain) if one.text
         )
-        texts = [text for text in fresh if text not in named][
-            : _NAMED - bool(facts) - len(listed.setdefault(reason, []))
-        ]
+        texts = [text for text in fresh if text not in named and text.split(" (typical")[0] not in said]
+        texts = texts[: _NAMED - bool(facts) - len(listed.setdefault(reason, []))]
         listed[reason] += texts
         named.update(texts)
         mentioned[reason] = mentioned.get(reason) or list(map(mention, partners))

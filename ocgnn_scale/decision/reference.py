@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgnn_scale.decision import waves
-from ocgnn_scale.decision.columns import column_values, remoteness, structure
+from ocgnn_scale.decision.columns import column_values, last_date, remoteness, structure
 from ocgnn_scale.engine import Fitted, Nodes
 from ocgnn_scale.engine.split import no_nodes, sample
 from ocgnn_scale.graph import Graph
@@ -64,6 +64,7 @@ class Reference(Fitted):
     linked_only: Tensor  # whether nodes without edges are left out of the sample
     salt: Tensor
     id_hashes: Tensor  # where the graph has ids
+    last_date: Tensor  # where some features are ages
     # The rest is of the sample alone.
     scores: Tensor
     checksums: Tensor  # of each node's features and degrees
@@ -85,6 +86,8 @@ class Reference(Fitted):
         self.traits = torch.from_numpy(_traits(values, graph.num_features))
         self.quantiles = torch.from_numpy(waves.quantiles(values))
         self.remoteness = torch.from_numpy(waves.quantiles(remoteness(values, self.quantiles.numpy())))
+        if (last := last_date(graph)) is not None:
+            self.last_date = torch.tensor(last, dtype=torch.float64)
         if graph.ids is not None:
             ids = graph.ids.take(positions)
             # The salt differs between data sets, yet two runs on the same data give the same file.

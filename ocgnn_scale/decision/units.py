@@ -17,6 +17,28 @@ from ocgnn_scale.graph.signature import Signature
 from ocgnn_scale.graph.times import DAY
 
 _MAIN_PARTNER = re.compile(r"main partner \((.+?)\): (.+)")
+_WORDS = {
+    r"(\w+) since (first|last) {time}": "{1} since its {2} {edge}",
+    r"(\w+) of spread in {time}": "spread of its {edges} over time, in {1},",
+    r"partner's burst in the latest.*": "one of its {partners} had a burst of activity in the last {period}",
+    r"partner's burst.*": "it took part in a burst of activity at one of its {partners}",
+    r"number of partners": "number of {partners}",
+    r"partners' mean degree": "mean number of partners of its {partners}",
+    r"partners' largest degree": "number of partners of its most popular {partner}",
+    r"new partners in the latest period": "number of new {partners} in the last {period}",
+    r"(number of|burst of) edges": "{1} {edges}",
+    r"burst of edges in the latest period": "burst of {edges} in the last {period}",
+    r"most edges in a period": "largest number of {edges} within {period}",
+    r"most (.+) in a period(, over .+)?": "largest total {1} of {edges} within {period}{2}",
+    r"share of (.+) in its busiest period": "share of the {1} of {edges} that is in its busiest {period}",
+    r"(.+) in the latest period(, over .+)": "{1} of {edges} in the last {period}{2}",
+    r"(.+) with a one-time partner(, over .+)": "{1} of {edges} with a one-time partner{2}",
+    r"most (.+) passed straight through": "largest {1} that came in and went straight out in {edges}",
+    r"share of (.+) passed straight through": "share of {1} that went straight through in {edges}",
+    r"share of (.+ (?:= .+|is missing|is a rare value))": "share of {edges} with {1}",
+    r"((?:total|mean|median|largest|smallest|spread of) .+)": "{1} of {edges}",
+}
+"""For the columns of one relation and direction: a pattern of the name, and the words for it."""
 
 
 class _Dates(NamedTuple):
@@ -31,9 +53,16 @@ class _Side(NamedTuple):
     """Words for a node's edges in one relation and direction, and for a node at their other end."""
 
     edges: str
+    edge: str
     partner: str
     period: str = "period"
     """The length of a short period in its columns, such as "2 days"."""
+    time: str = ""
+    """The column that dates the edges."""
+
+
+def _side(relation: str, way: str, partner: str) -> _Side:
+    return _Side(noun(relation, 2, "edge") + way, noun(relation, 1, "edge") + way, partner)
 
 
 class Units:
@@ -56,19 +85,16 @@ class Units:
                 )
             place += len(encoder.features)
 
-        self._sides = {"out": _Side("edges sent", "recipient"), "in": _Side("edges received", "sender")}
+        self._sides = {"out": _side("edge", " sent", "recipient"), "in": _side("edge", " received", "sender")}
         self._dates: dict[str, _Dates] = {}
+        own = Encoding.from_json(encoding).node_fields if encoding else []
+        self.ages = {f"days since {one.name}": one for one in own if one.kind == "date"}
+        """For each feature that is the age of one of a node's own dates, that column."""
         saved = SavedEncodings.from_json(signature.encoding) if encoding else None
         for (source, name, target), relation in saved.relations.items() if saved else ():
-            out, into, edges = (
-                side_name(name, target, True),
-                side_name(name, source, False),
-                noun(name, 2, "edge"),
-            )
-            self._sides[out] = (
-                _Side(f"{edges} sent", "recipient") if source == target else _Side(edges, target)
-            )
-            self._sides[into] = _Side(f"{edges} received", "sender" if source == target else source)
+            out, into = side_name(name, target, True), side_name(name, source, False)
+            self._sides[out] = _side(name, *((" sent", "recipient") if source == target else ("", target)))
+            self._sides[into] = _side(name, " received", "sender" if source == target else source)
             self._add_dates(relation, (out, into))
         if saved and not saved.is_typed:
             self._add_dates(saved.whole, ("out", "in"))
@@ -96,31 +122,23 @@ class Units:
         if (found := _MAIN_PARTNER.fullmatch(name)) and found[1] in self._sides:
             return f"its main {self._sides[found[1]].partner}'s {self.in_words(found[2])}"
         if (side := self.side(name)) is None:
-            return name
-        what, (edges, partner, period) = name.removesuffix(f" ({side})"), self._sides[side]
-        partners = noun(partner, 2)
-        if what.startswith("partner's burst"):
-            when = f"in the last {period}" if "latest" in what else "that it took part in"
-            return f"one of its {partners} had a burst of activity {when}"
-        if period != "period":
-            what = what.replace("a period", period).replace("the latest period", f"the last {period}")
-            what = what.replace("busiest period", f"busiest {period}")
-        if " edges" in what:
-            return what.replace(" edges", f" {edges}")
-        if what.startswith("new partners"):
-            return f"number of new {partners}{what.removeprefix('new partners')}"
-        return {
-            "number of partners": f"number of {partners}",
-            "partners' mean degree": f"mean number of partners of its {partners}",
-            "partners' largest degree": f"number of partners of its most popular {noun(partner, 1)}",
-        }.get(what, f"{what} ({edges})")
+            is_in_steps = name in self.ages and self.ages[name].style == STEPS.style
+            return name.replace("days", "steps", 1) if is_in_steps else name
+        what, words = name.removesuffix(f" ({side})"), self._sides[side]._asdict()
+        words |= {"partner": noun(words["partner"], 1), "partners": noun(words["partner"], 2)}
+        for pattern, template in _WORDS.items():
+            if found := re.fullmatch(pattern.replace("{time}", re.escape(words["time"])), what):
+                return template.format("", *found.groups(""), **words)
+        return f"{what} ({words['edges']})"
 
     def _add_dates(self, relation: Encoding, sides: Sequence[str]) -> None:
         dated = [field for field in relation.edge_fields if field.name in relation.spans]
         for field in sorted(dated, key=lambda field: field.name != relation.roles.get("time"))[:1]:
             calendar, span = Calendar(0, 0, field.style == STEPS.style), relation.spans[field.name]
             period = calendar.length(span / PERIODS / (DAY if calendar.in_steps else 1), nearest=True)
-            self._sides |= {side: self._sides[side]._replace(period=period) for side in sides}
+            self._sides |= {
+                side: self._sides[side]._replace(period=period, time=field.name) for side in sides
+            }
         for field in dated:
             unit, span = "steps" if field.style == STEPS.style else "days", relation.spans[field.name] / DAY
             for column in (f"{field.name} ({side})" for side in sides):

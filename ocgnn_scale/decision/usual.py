@@ -86,6 +86,10 @@ class Usual:
             is_plain and not any(part in name for part in _DERIVED),
         )
 
+    def sentence(self, reason: str) -> str:
+        """A detector's reason, in the words of this kind of model."""
+        return reason
+
     def _text(self, name: str, value: float, usual: float | None, is_high: bool) -> str | None:
         words = self.units.in_words(name)
         if name.startswith("partner's burst"):
@@ -97,7 +101,8 @@ class Usual:
         show = percent if "share of " in name and 0 <= value <= 1 else figure
         typical = "" if usual is None else f" (typical: {show(usual)})"
         if ratio := _RATIO.search(words):
-            return f"{_RATIO.sub('', words)} is {figure(value)} times {ratio[1]}{typical}"
+            times = f"{percent(value)} of" if 0 <= value < 1 else f"{figure(value)} times"
+            return f"{_RATIO.sub('', words)} is {times} {ratio[1]}{typical * (value >= 1)}"
         return f"{words} is {show(value)}{typical}"
 
     def _category(self, column: int, row: NDArray[np.float32]) -> Reading:

@@ -44,6 +44,11 @@ def edge_name(events: Events) -> str:
     return "transaction" if events.amount else "edge"
 
 
+def _fits(count: float) -> bool:
+    """Whether a length is told in a unit of which it has this many."""
+    return count == 1 or count >= 1.5
+
+
 @dataclass(frozen=True)
 class Calendar:
     """Times in UTC, or step numbers. The year is left out where the data is too short to leave a doubt."""
@@ -91,7 +96,7 @@ class Calendar:
     def length(self, length: float, *, nearest: bool = False) -> str:
         """Rounded up, as after "within", or to the `nearest`."""
         units = {"step": 1} if self.in_steps else dict(list(_UNITS.items())[:4])
-        unit = next((name for name in reversed(units) if length >= 1.5 * units[name]), next(iter(units)))
+        unit = next((name for name in reversed(units) if _fits(length / units[name])), next(iter(units)))
         return counted(max(1, (round if nearest else math.ceil)(length / units[unit])), unit)
 
     def rate(self, count: float, length: float) -> str:

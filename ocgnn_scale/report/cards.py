@@ -74,7 +74,8 @@ class NodeCards:
             :_ROWS
         ]
         rows.sort(key=_moment)
-        times = [_moment(edge)[0] for edge in drawn if edge.events is not None and most > evidence.CONTEXT]
+        dated = [edge for edge in drawn if edge.is_alert] or drawn
+        times = [_moment(edge)[0] for edge in dated if edge.events is not None and most > evidence.CONTEXT]
         return {
             "size": card.size,
             "flagged": bool(self.findings.flagged[card.suspects[0].node]),
@@ -215,7 +216,8 @@ class EdgeCards(NodeCards):
         return STATES[PLAIN]
 
     def _edge(self, position: int) -> Edge:
-        return evidence.timed_edge(self.ranked.ranked, int(self.ranked.places(position)), evidence.LINK)
+        edge = evidence.timed_edge(self.ranked.ranked, int(self.ranked.places(position)), evidence.LINK)
+        return edge._replace(is_alert=bool(self.states[position] == FLAGGED))
 
 
 def _has_links(edges: Sequence[Edge]) -> bool:

@@ -94,7 +94,7 @@ def distribution(scores: NDArray[Any], threshold: float, normals: NDArray[Any] |
 
     counts = count(scores)
     x = Axis("Score", edges[0], edges[-1], LEFT, RIGHT)
-    y = Axis("Nodes", 0.6, 1.5 * counts.max(), BOTTOM, TOP, log=True)
+    y = Axis("Count", 0.6, 1.5 * counts.max(), BOTTOM, TOP, log=True)
     sides = x.pixels(edges).tolist()
 
     def bars(which: slice) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ocgnn_scale.decision.activity import Activity, Side
+from ocgnn_scale.decision.activity import Activity, Side, Story
 from ocgnn_scale.decision.coincidences import BUSY
 from ocgnn_scale.decision.links import Indices, is_private, ties_of
 from ocgnn_scale.decision.wording import edge_name
@@ -22,6 +22,7 @@ CONTEXT, ASIDE, MAIN, LINK = range(4)
 _MOST = 2_000  # edges that are taken from one story, or from one side of a node
 _LATEST = 3  # edges of each side, where nothing stands out
 _PARTNERS = 40  # shared ones that are looked at, in each relation
+_LARGE = 5  # times the median amount of a relation
 _SOON = 1 / 30  # of the span of a relation
 
 
@@ -37,6 +38,7 @@ class Edge(NamedTuple):
     place: int = 0
     """Among the `events`."""
     directed: bool = True
+    is_alert: bool = False
 
 
 def timed_edge(events: Events, place: int, weight: int) -> Edge:
@@ -55,14 +57,18 @@ def of_nodes(activity: Activity, alerts: Sequence[int], earlier: Sequence[int]) 
     for relation in {side.relation for side in sides}:
         own = [(node, side) for node in inner for side in activity.sides[node] if side.relation == relation]
         found += [(relation, edges, LINK) for edges in _linking(graph, own, inner) if len(edges)]
-    is_linked = bool(found)
-    for node in alerts:
-        for number, story in enumerate(activity.stories(node)):
-            found.append((story.relation, story.edges, ASIDE if number and story.sides else MAIN))
-    if is_linked:
-        found = _near_links(graph, found)
-    if not found:
-        found = [(side.relation, side.edges[-_LATEST:], CONTEXT) for side in sides]
+    stories = [story for node in alerts for story in activity.stories(node)]
+    anchors = found or [(story.relation, story.edges, MAIN) for story in stories[:1]]
+    found = found + _placed(graph, stories, anchors)
+    for story in stories[:1]:
+        found += [(story.relation, activity.others_on(story), MAIN)] if story.is_of_sharing else []
+    for node in alerts:  # the detectors' reasons name large amounts too
+        if all(graph.events[story.relation].amount is None for story in activity.stories(node)):
+            found += [
+                (side.relation, _largest(side), CONTEXT + bool(stories)) for side in activity.sides[node]
+            ]
+    if all(weight == CONTEXT for _, _, weight in found):
+        found += [(side.relation, side.edges[-_LATEST:], CONTEXT) for side in sides]
     elif len(inner) == 1:  # an alert is often for what has only just happened
         for side in sides:
             start, end = side.events.times[[0, -1]]
@@ -76,7 +82,7 @@ def of_nodes(activity: Activity, alerts: Sequence[int], earlier: Sequence[int]) 
 
 
 def before_edge(activities: dict[str, Activity], edge: Edge) -> list[Edge]:
-    """The latest edges of its two ends before it, in any relation."""
+    """The latest edges of its two ends before it, in any relation. Recent ones of its own are drawn."""
     assert edge.events is not None
     found, moment = {}, edge.events.times[edge.place]
     for kind, node in (edge.source, edge.target):
@@ -85,8 +91,14 @@ def before_edge(activities: dict[str, Activity], edge: Edge) -> list[Edge]:
             is_own = side.events.key == edge.events.key
             end = int(side.edges.searchsorted(edge.place) if is_own else side.times.searchsorted(moment))
             before += [(side.times[at], side, at) for at in range(max(0, end - _LATEST), end)]
-        for _, side, at in sorted(before, key=lambda one: one[0])[-_LATEST:]:
-            found[side.relation, side.edges[at]] = timed_edge(side.events, int(side.edges[at]), CONTEXT)
+        before.sort(key=lambda one: one[0])
+        for number, (time, side, at) in enumerate(before, 1):
+            is_close = side.events.key == edge.events.key and moment - time <= _SOON * (
+                moment - side.events.times[0]
+            )
+            if is_close or number > len(before) - _LATEST:
+                weight = MAIN if is_close else CONTEXT
+                found[side.relation, side.edges[at]] = timed_edge(side.events, int(side.edges[at]), weight)
     return list(found.values())
 
 
@@ -164,14 +176,21 @@ def _linking(graph: Graph, sides: list[tuple[int, Side]], inner: list[int]) -> I
                     yield edges
 
 
-def _near_links(graph: Graph, found: list[tuple[int, Indices, int]]) -> list[tuple[int, Indices, int]]:
-    """A member's story from another time than the group's links is an aside."""
-    links = np.concatenate([graph.events[at].times[edges] for at, edges, weight in found if weight == LINK])
-    placed = []
-    for relation, edges, weight in found:
-        times = graph.events[relation].times
-        is_far = weight == MAIN and np.abs(links - times[edges[-1]]).min() > 2 * _SOON * (
-            times[-1] - times[0]
+def _placed(
+    graph: Graph, stories: Sequence[Story], anchors: list[tuple[int, Indices, int]]
+) -> list[tuple[int, Indices, int]]:
+    """A story from another time than the `anchors`, which are the links or the first story, is an aside."""
+    placed, moments = [], [graph.events[at].times[edges] for at, edges, _ in anchors]
+    for story in stories:
+        times = graph.events[story.relation].times
+        gap = min(np.abs(some - times[story.edges[-1]]).min() for some in moments)
+        placed.append(
+            (story.relation, story.edges, ASIDE if gap > 2 * _SOON * np.ptp(times[[0, -1]]) else MAIN)
         )
-        placed.append((relation, edges, ASIDE if is_far else weight))
     return placed
+
+
+def _largest(side: Side) -> Indices:
+    """Up to two edges whose amounts are far above those of their relation."""
+    largest = side.amounts.argsort()[-2:]
+    return side.edges[largest[side.amounts[largest] > _LARGE * (side.typical or np.inf)]]

@@ -37,6 +37,8 @@ class Box(NamedTuple):
     y: float
     width: float
     label: Label
+    caption_side: int
+    """1 where the caption is below it, -1 above, and 0 without one."""
 
 
 class Arrow(NamedTuple):
@@ -48,7 +50,8 @@ class Arrow(NamedTuple):
     y: float
     half_text: float
     width: float
-    is_money: bool
+    style: str
+    """A CSS class."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,13 @@ def draw(
     halves = {
         end: np.array([max(17, 8 + _LETTER * len(labels[end].text) / 2), _HALF_HEIGHT]) for end in order
     }
-    taken = [(centres[end], halves[end] + [0, 8 * bool(labels[end].caption)]) for end in order]
+    taken = [(centres[end], halves[end]) for end in order]
+    # A caption lies on the side away from the middle, where no arrow comes from.
+    captions = {end: -1 if centres[end][1] < -1 else 1 for end in order if labels[end].caption}
+    taken += [
+        (centres[end] + [0, 19 * side], np.array([_LETTER * len(labels[end].caption) / 2.4, 7]))
+        for end, side in captions.items()
+    ]
     largest = max(abs(_total(bundle) or 0) for bundle in pairs.values()) or 1
 
     arrows, lowest = [], []
@@ -112,12 +121,15 @@ def draw(
                 *spot.round().tolist(),
                 round(size[0] + 2),
                 round(width, 1),
-                total is not None,
+                _style(bundle),
             )
         )
-    boxes = [Box(*centres[end].round().tolist(), round(2 * halves[end][0]), labels[end]) for end in order]
-    heights = [*(box.y for box in boxes), *lowest]
-    return Flow(boxes, arrows, round(min(heights)) - 18, round(max(heights) - min(heights)) + 46)
+    boxes = [
+        Box(*centres[end].round().tolist(), round(2 * halves[end][0]), labels[end], captions.get(end, 0))
+        for end in order
+    ]
+    heights = [*(box.y + 12 * box.caption_side for box in boxes), *(box.y for box in boxes), *lowest]
+    return Flow(boxes, arrows, round(min(heights)) - 18, round(max(heights) - min(heights)) + 38)
 
 
 def _bundled(
@@ -211,6 +223,12 @@ def _head(curve: Points) -> str:
 def _total(bundle: list[Edge]) -> float | None:
     amounts = [edge.amount for edge in bundle if edge.amount is not None]
     return max(-1e100, min(sum(amounts), 1e100)) if amounts else None
+
+
+def _style(bundle: list[Edge]) -> str:
+    if any(edge.is_alert for edge in bundle):
+        return "flagged"
+    return "money" if _total(bundle) is not None else "tie" if bundle[0].directed else "link"
 
 
 def _text(bundle: list[Edge]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgnn_scale.decision.wording import figure, noun, percent
+from ocgnn_scale.decision.wording import edge_name, figure, noun, percent
 from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.report import charts, drawings, flow
 from ocgnn_scale.report.cards import STATES, EdgeCards, NodeCards, cut, node_states
@@ -65,7 +65,11 @@ def _context(findings: Findings) -> dict[str, Any]:
         "findings": findings,
         "graph": graph,
         "flow_width": flow.WIDTH,
-        "nodes": "edges" if ranks_edges else noun(graph.node_type, 2),
+        "nodes": noun(
+            edge_name(graph.ranked) if isinstance(graph, EdgeGraph) else graph.node_type,
+            2,
+            "edge" if ranks_edges else "node",
+        ),
         "period": [
             calendar.day(end, year=True) for end in (calendar.start, calendar.end) if cards.graph.events
         ],
