@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import resource
 import sys
 
 import typer
@@ -37,6 +38,8 @@ def main() -> None:
     """Run the command. What a user can act on becomes one line on stderr, and exit status 1."""
     # Arrow's own allocator reserves a gibibyte at once, which counts against a ulimit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:  # and DuckDB's never unmaps
+        os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "retain:false")
     # A full collection walks every object of torch and Numba, and importing or compiling sets off a dozen.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)  # the interpreter's exit would make several more
