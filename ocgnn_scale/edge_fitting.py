@@ -13,19 +13,21 @@ from ocgnn_scale.datasets.protocol import Protocol, Roles
 from ocgnn_scale.decision.edge_drift import fair_sample
 from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.edge_model import EdgeModel, new_edge_model
-from ocgnn_scale.engine import Nodes, sample
+from ocgnn_scale.engine import Executor, Nodes, sample
 from ocgnn_scale.engine.split import SAMPLE, fold_of
 from ocgnn_scale.fitting import Fit, Stopwatch, Training
 from ocgnn_scale.gnn.networks.one_class import Loss
 from ocgnn_scale.gnn.training.loop import EpochCallback
 from ocgnn_scale.graph.edge_graph import EdgeGraph, of_edges
 from ocgnn_scale.graph.sets import among
+from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.settings import Settings
 
 _UNLABELLED = 2 * SAMPLE
 _TESTED = 0.2  # the latest share of the confirmed cases, where every label is trained on
 _MOST_TESTED = 100_000
+_MOST_SPARE = 200_000  # normals beyond the sample that set the threshold
 _STREAM = 7
 
 
@@ -47,6 +49,10 @@ class EdgeTraining(Training):
         self.edges, self.whole_protocol, self.settings, self.loss = graph, protocol, settings, loss
         model = new_edge_model(settings, graph, protocol.roles, loss)
         self.sampled, roles = sample_edges(graph, protocol.roles, model.settings.seed)
+        self.spare = _spare_normals(protocol.roles, self.sampled, model.settings.seed)
+        if len(self.spare):
+            model.calibrator.check(np.concatenate([self.spare, roles.hold_out(model.settings.seed)[1]]))
+            model.calibrator.rate = None  # which the sample alone may be too small for
         super().__init__(model, model.describe(graph, self.sampled), Protocol("", roles), ranks, checkpoint)
 
     def run(self, on_epoch: EpochCallback | None = None, clock: Stopwatch | None = None) -> Fit:
@@ -69,6 +75,20 @@ class EdgeTraining(Training):
             run = model.executor(self.edges, self.ranks)
         return replace(found, run=run, columns=columns, tested=tested)
 
+    def _finish(self, model: Model, present: Executor, run: Executor) -> Executor:
+        """Normals that the sample left out set the threshold too. Among millions of edges, a useful
+        false-alarm rate is lower than the sample's could keep."""
+        if not len(self.spare):
+            return super()._finish(model, present, run)
+        assert isinstance(model, EdgeModel) and self.held_out is not None
+        model.calibrator.rate = None
+        run = super()._finish(model, present, run)
+        held_out = np.concatenate([self.sampled[self.held_out], self.spare])
+        scores = model.scores(self.edges, held_out, run.ranks)
+        model.calibrator.rate = model.settings.false_alarm_rate
+        model.calibrator.fit(scores, np.arange(len(scores)))
+        return run
+
     def _from_the_past(self, test: Nodes) -> Columns:
         progress.say("For the metrics, a second model is trained without the latest labels")
         roles = known_before(self.edges, self.whole_protocol.roles, self.edges.times(test).min())
@@ -78,10 +98,11 @@ class EdgeTraining(Training):
         return past.model.table(self.edges, test, None, self.ranks)
 
     def _rate_for(self, roles: Roles) -> float | None:
-        """The user's false-alarm rate, or the least that these fewer normals allow."""
+        """The user's false-alarm rate, unless these fewer normals do not allow it."""
         rate = self.model.settings.false_alarm_rate
         count = 0 if roles.normals is None else len(roles.normals)
-        return rate if rate is None or rate * (count // 5) >= 1 else None
+        held_out = max(min(count, SAMPLE) // 5, min(count, _MOST_SPARE) - SAMPLE)
+        return rate if rate is None or rate * held_out >= 1 else None
 
 
 def for_edges(graph: EdgeGraph, protocol: Protocol) -> Protocol:
@@ -93,15 +114,15 @@ def for_edges(graph: EdgeGraph, protocol: Protocol) -> Protocol:
     test = np.empty(0, np.int64)
     if roles.normals is not None and len(roles.anomalies):
         start = start_of_test(graph, roles.anomalies)
-        normals, cases = (graph.times(edges) >= start for edges in (roles.normals, roles.anomalies))
-        if normals.any() and not normals.all() and not cases.all():
-            test = bounded_test(np.concatenate([roles.normals[normals], roles.anomalies[cases]]))
+        normals, cases = (graph.split_at(edges, start) for edges in (roles.normals, roles.anomalies))
+        if all(map(len, (*normals, *cases))):
+            test = bounded_test(np.concatenate([normals[1], cases[1]]))
     return replace(protocol, test=test, truth=among(test, roles.anomalies))
 
 
 def start_of_test(graph: EdgeGraph, cases: Nodes) -> float:
     """The moment from which the latest fifth of the cases come."""
-    return float(np.quantile(graph.times(cases), 1 - _TESTED, method="higher"))
+    return float(graph.ranked.times[np.quantile(graph.places(cases), 1 - _TESTED, method="higher")])
 
 
 def bounded_test(edges: Nodes) -> Nodes:
@@ -110,8 +131,17 @@ def bounded_test(edges: Nodes) -> Nodes:
 
 def known_before(graph: EdgeGraph, roles: Roles, moment: float) -> Roles:
     """What the roles say of the edges before a moment."""
-    parts = {name: edges[graph.times(edges) < moment] for name, edges in _lists(roles).items()}
+    parts = {name: graph.split_at(edges, moment)[0] for name, edges in _lists(roles).items()}
     return Roles(**{name: edges for name, edges in parts.items() if len(edges)})
+
+
+def _spare_normals(roles: Roles, sampled: Nodes, seed: int) -> Nodes:
+    """Known normals that the model is not fitted on."""
+    if roles.normals is None:
+        return sampled[:0]
+    normals = roles.validation if len(roles.validation) else roles.normals
+    some = sample(normals, np.random.default_rng([seed, _STREAM, 1]), _MOST_SPARE)
+    return some[~among(some, np.sort(sampled))]
 
 
 def _lists(roles: Roles) -> dict[str, Nodes]:

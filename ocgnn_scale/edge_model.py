@@ -92,16 +92,17 @@ def new_edge_model(
         f"the {settings.recipe} recipe": settings.recipe != "default",
         "inductive training": settings.inductive,
         "an encoder of your own": settings.encoder == CUSTOM_ENCODER,
+        f"the {settings.encoder} encoder": settings.encoder not in (Settings().encoder, "mlp"),
+        "a normalization": settings.normalization is not None,
+        "a choice of scaling": settings.scaling not in (None, "standardize"),
     }
     if found := next((name for name, is_set in unsuited.items() if is_set), None):
         raise InputError(
             f"{found} is for nodes, but the entity {graph.key[1]!r} is a relation; leave it unset"
         )
     # An edge has no neighbours: its history is in its columns.
-    settings = replace(
-        settings, entity=graph.key[1], directed=graph.directed, encoder="mlp", normalization=None
-    )
-    layout = Layout.fit(graph, settings.window)
+    settings = replace(settings, entity=graph.key[1], directed=graph.directed, encoder="mlp")
+    layout = Layout.fit(graph, graph.whole.window if settings.window is None else settings.window)
     columns = History(layout, graph).columns(np.empty(0, np.int64))
     signature = Signature(
         len(columns),
@@ -164,6 +165,8 @@ class EdgeModel(Model):
                 "score the tables themselves, or load them with encoding=detector.encoding_"
             )
         if found is not graph:
+            if found.whole.window not in (None, self.layout.window):
+                warn(f"The window that was given is not used. {self._window_note}")
             present = {events.key for events in found.whole.events}
             for key in (key for key in self.layout.timed if key not in present):
                 warn(f"The graph lacks the relation {key}, which counts as having no edges.")
@@ -208,6 +211,12 @@ class EdgeModel(Model):
                 advance(len(column))
         return found
 
+    def scores(self, graph: EdgeGraph, positions: Nodes | None, ranks: Ranks = SOLO) -> NDArray[np.float32]:
+        def score(chunk: Chunk) -> Columns:
+            return {"score": self.head.table(chunk[self.head.name].cpu())["score"]}
+
+        return self.over_edges(graph, positions, score, ranks)["score"]
+
     def table(
         self, graph: EdgeGraph, positions: Nodes | None, cut: Cut | None, ranks: Ranks = SOLO
     ) -> Columns:
@@ -236,10 +245,13 @@ class EdgeModel(Model):
 
     def summary(self, scores: NDArray[np.float32]) -> list[str]:
         """What the user should know about the fit, given the scores of some edges that are no known cases."""
-        layout = self.layout
-        window = format_duration(layout.window, layout.in_steps, rounded=True)
         notes = [*self.head.describe(), *self.calibrator.describe(scores)]
-        return [f"Each edge is judged by the {window} before it.", *map(of_edges, notes)]
+        return [self._window_note, *map(of_edges, notes)]
+
+    @property
+    def _window_note(self) -> str:
+        window = format_duration(self.layout.window, self.layout.in_steps, rounded=True)
+        return f"Each edge is judged by the {window} before it."
 
     @property
     def _saved(self) -> dict[str, Any]:

@@ -32,10 +32,7 @@ class EdgeScoring:
         self._tables: dict[float | None, Columns] = {}  # by threshold
 
     def scores(self) -> NDArray[np.float32]:
-        def score(chunk: Chunk) -> Columns:
-            return {"score": self.model.head.table(chunk[self.model.head.name].cpu())["score"]}
-
-        return self.model.over_edges(self.graph, self.nodes, score, self.ranks)["score"]
+        return self.model.scores(self.graph, self.nodes, self.ranks)
 
     def embeddings(self) -> NDArray[np.float32]:
         network = self.model.network

@@ -82,6 +82,15 @@ class EdgeGraph(Graph):
     def times(self, positions: Any) -> NDArray[np.float64]:
         return self.ranked.times[self.places(positions)]
 
+    def split_at(self, positions: Positions, moment: float) -> tuple[Positions, Positions]:
+        """Of rising positions, those before a moment and the others. They may be views."""
+        first = self.ranked.times.searchsorted(moment)
+        if self.order is None:
+            count = positions.searchsorted(first)
+            return positions[:count], positions[count:]
+        is_earlier = (self.order < first)[positions]
+        return positions[is_earlier], positions[~is_earlier]
+
     def since(self, moment: Any) -> Positions:
         """The positions of the edges at or after a moment, rising. It is an error if there is none."""
         times, in_steps = self.ranked.times, self.ranked.in_steps
