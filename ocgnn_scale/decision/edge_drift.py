@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.decision import waves
 from ocgnn_scale.decision.calibration import Cut, percent
+from ocgnn_scale.decision.columns import MovedColumn
 from ocgnn_scale.decision.drift import Comparison, Drift
+from ocgnn_scale.decision.edge_phrases import EdgePhrases
 from ocgnn_scale.decision.reference import Probe, Reference
+from ocgnn_scale.decision.units import Units
 from ocgnn_scale.engine import Nodes, sample
 from ocgnn_scale.engine.split import no_nodes
-from ocgnn_scale.features.edges.history import as_graph, by_column, own_columns
+from ocgnn_scale.features.edges.history import TIME, as_graph, by_column, own_columns
 from ocgnn_scale.features.edges.layout import Layout
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph
@@ -70,7 +73,14 @@ class EdgeComparison(Comparison):
         numbers = as_graph(by_column(columns, len(rows)).T, [column.label for column in columns])
         numbers = replace(numbers, new_categories=graph.new_categories)
         own = reference.of_own_numbers(numbers.num_features)
+        self.length = EdgePhrases(layout.key[1], has_amounts=False, in_steps=layout.in_steps).length
         super().__init__(own, numbers, probe, scores[rows[probe.nodes]])
+
+    def _told(self, column: MovedColumn, units: Units) -> str:
+        """A column of dates counts from each edge's own time."""
+        if not column.name.startswith(f"{TIME}from the edge"):
+            return super()._told(column, units)
+        return f"{column.name} from {self.length(column.old_median)} to {self.length(column.new_median)}"
 
     def _threshold(self, saved: float, cut: Cut, drift: Drift, rate: float) -> tuple[Cut, Drift]:
         before, now = (float((scores > saved).mean()) for scores in (self.probe.old_scores, self.scores))

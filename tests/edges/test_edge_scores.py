@@ -113,7 +113,7 @@ def test_bursts_of_large_amounts_are_found_with_no_labels_and_explained(plain):
     [found] = plain.explain(load_tables(PLAIN, encoding=plain.encoding_), [last])
     assert (found.node, found.flagged) == (last, True)
     assert found.score == pytest.approx(plain.decision_scores_[last], rel=1e-4)
-    assert any("part of a burst" in reason and "from the source" in reason for reason in found.reasons)
+    assert any("part of a burst" in reason and "the source had sent" in reason for reason in found.reasons)
     assert any(f"amount is {PLAIN.amount[last]:,.0f} (typical: 5" in reason for reason in found.reasons)
 
 
