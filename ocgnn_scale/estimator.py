@@ -72,6 +72,7 @@ class OCGNN(Settings):
 
     With `until`, a method reads nothing from that moment on, and the model reads only its `window`. Results
     still follow the nodes of the graph that was given, with a score of NaN for one that does not exist then.
+    Where edges are ranked, the results cover only those before `until`, and from `since` on.
 
     `encoder` may also be any `nn.Module` with PyG's `forward(x, edge_index)`, of which a copy is trained.
     `loss(distances, radius2)` takes the place of the one-class loss; both of its arguments are squared.

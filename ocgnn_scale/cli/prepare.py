@@ -26,35 +26,42 @@ def prepare(
     as_json: JsonFlag = False,
 ) -> None:
     """Convert a graph once, to a store that opens at once and need not fit in memory."""
-    from ocgnn_scale.graph.store import is_store, locked
+    from ocgnn_scale.graph.store import is_store, locked, was_appended_to
 
     if source.window is not None:
         raise InputError("a store keeps every row, whatever its age; give --window to train")
+    is_rebuilt = source.dataset is not None and Path(source.dataset).expanduser().resolve() == out.resolve()
+    if not append and was_appended_to(out) and not (is_rebuilt and source.until is None):
+        raise InputError(
+            f"{out}: holds exports that were appended, which would be lost; give --append, or delete it first"
+        )
     # Without this lock, the second of two first exports would replace the other.
     with locked(out.with_name(f"{out.name}.append")) if append and not is_store(out) else nullcontext():
         if append and is_store(out):
             result, summary = _append(source, out, entity, directed)
         else:
-            result, summary = _convert(source, out, entity, directed, precision)
+            result, summary = _convert(source, out, entity, directed, precision, append)
     print(json.dumps(result | {"out": str(out)}) if as_json else f"{summary} to {out}")
 
 
 def _convert(
-    source: Source, out: Path, entity: str | None, directed: bool, precision: str | None
+    source: Source, out: Path, entity: str | None, directed: bool, precision: str | None, will_grow: bool
 ) -> tuple[dict[str, Any], str]:
     from ocgnn_scale.datasets import prepare_dataset
     from ocgnn_scale.graph import save_store
 
-    if source.dataset is not None and (source.labels, source.text_encoding, source.until) == (
-        None,
-        None,
-        None,
-    ):
+    is_whole = source.labels is source.text_encoding is source.until is None
+    if source.dataset is not None and is_whole and not will_grow:
         graph = prepare_dataset(
             source.dataset, out, data_dir=source.data_dir, directed=directed, dtype=precision
         )
     else:
         graph = source.load(directed, entity=entity)
+        if will_grow and graph.records is None:
+            raise InputError(
+                f"{source.name}: is no table with times, which --append needs; give the edges a column of "
+                "times, and name it with --time-column"
+            )
         save_store(graph, out, dtype=precision)
     for note in graph.notes:
         progress.say(note)

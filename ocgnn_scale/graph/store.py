@@ -55,6 +55,15 @@ def is_store(path: Path) -> bool:
     return (files.current_folder(path) / MANIFEST).is_file()
 
 
+def was_appended_to(path: Path) -> bool:
+    """Whether `path` is a store that holds several exports. A damaged one is not."""
+    try:
+        records = json.loads((files.current_folder(path) / MANIFEST).read_bytes())["records"]
+        return any(len(rows["parts"]) > 1 for _, rows in records["edges"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
 def save_store(graph: Graph, path: str | os.PathLike[str], *, dtype: str | None = None) -> None:
     """Write `graph` at `path`, whole or not at all, with its features as fp32, fp16 or bf16.
 

@@ -134,10 +134,14 @@ def test_the_command_makes_the_store_and_then_adds_to_it(tmp_path, store, capsys
     assert json.loads(result.out)["edges"] == 500
     graph = load_dataset(store)
     assert (graph.names(graph.y == 1).tolist(), graph.x.dtype) == (["c1", "c60"], np.float16)
+    assert not graph.notes  # the first export's are out of date
+    assert "would be lost; give --append" in run_here(capsys, "prepare", *flags, "--out", store).err
     with pytest.raises(InputError, match="open it with load_dataset"):
         open_store(store)
-    save_store(graph, store)
+    assert run_here(capsys, "prepare", "--dataset", store, "--out", store).status == 0
     assert_same_graph(open_store(store), graph)
+    untimed = run_here(capsys, "prepare", "--dataset", "demo", "--out", tmp_path / "demo", "--append")
+    assert "is no table with times" in untimed.err
 
 
 def test_what_cannot_be_appended_is_refused_and_changes_nothing(tmp_path, store):
@@ -149,6 +153,7 @@ def test_what_cannot_be_appended_is_refused_and_changes_nothing(tmp_path, store)
     for arguments, complaint in [
         ([ROWS[400:].drop(columns="amount")], "has no column 'amount'.*the store needs it"),
         ([ROWS[400:].assign(time="soon")], "'soon' is not a date"),
+        ([ROWS[400:].assign(time=range(500))], "'0' is not a date"),
         ([ROWS[400:], FRAMES["customers"]], "the store has no table of nodes"),
     ]:
         with pytest.raises(InputError, match=complaint):

@@ -124,6 +124,30 @@ def test_a_much_shorter_export_is_refused_with_both_lengths():
     load_tables(between(frames, 10, 30)["transfers"], encoding=encoding)
 
 
+def test_what_counts_as_too_short_is_what_lies_within_the_window():
+    encoding = load_tables(steps(0, 100), window=20).encoding
+    with pytest.raises(InputError, match="covers 2 steps, but the model reads 20 steps"):
+        load_tables([steps(0, 50), steps(97, 100)], encoding=encoding)
+    with pytest.raises(InputError, match="ends at 49, so it covers only 4 steps of the 20 steps before"):
+        load_tables(steps(0, 50), encoding=encoding, until=65)
+    notes = load_tables(steps(0, 100), encoding=encoding, window=2).notes
+    assert "was trained on 20 steps, so a window of 2 steps" in notes[-1]
+
+
+@pytest.mark.parametrize("until", [None, 100])
+def test_a_window_of_one_step_scores_an_export_of_one_step(until):
+    encoding = load_tables(steps(0, 60), window=1).encoding
+    assert len(load_tables(steps(99, 100), encoding=encoding, until=until).events[0]) == 10
+
+
+def test_a_few_rows_with_a_mistyped_year_do_not_move_the_end_of_the_export():
+    rows = tables()["transfers"]
+    graph = load_tables(rows)
+    later = load_tables([rows, rows[:3].assign(time=pd.Timestamp("2062-01-30"))], encoding=graph.encoding)
+    column, others = graph.feature_names.index("last time (out)"), ~np.isin(graph.ids, rows.payer[:3])
+    np.testing.assert_array_equal(later.x[others, column], graph.x[others, column])
+
+
 def test_a_placeholder_date_neither_moves_the_window_nor_is_cut_from_the_training_export():
     rows = tables()["transfers"].astype({"time": str})
     rows.loc[[5, 6], "time"] = ["1970-01-01 00:00:00", "9999-12-31 00:00:00"]

@@ -19,6 +19,7 @@ from ocgnn_scale.datasets.tables.fields import Field
 from ocgnn_scale.datasets.tables.measures import Measure, as_age, latest
 from ocgnn_scale.datasets.tables.names import STEP_NAMES, key
 from ocgnn_scale.datasets.tables.spellings import STEPS
+from ocgnn_scale.datasets.tables.windows import extent
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import generations
 from ocgnn_scale.graph.relation import RelationKey, side_name
@@ -61,6 +62,10 @@ def describe_relations(
     for name, encoding in encodings.items():
         statistics = EdgeStatistics(rows[name], (sizes.get(name[0], 0), sizes.get(name[2], 0)))
         periods, others = statistics.periods(), [statistics.other_values(side) for side in (0, 1)]
+        for one, times in zip(statistics.fields, rows[name].values, strict=True):
+            if one.kind == "date" and encoding.period and (span := extent(times)):
+                # A few stray rows may touch many nodes. The export ends where its window does.
+                periods[one.name] = periods[one.name][0], min(periods[one.name][1], float(span[1]))
         if fit and encoding.format > 1:
             spans = {column: max(end - start, 1.0) for column, (start, end) in periods.items()}
             closed = [column for column, nodes in others[0].items() if not nodes.any()]

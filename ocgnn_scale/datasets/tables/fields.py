@@ -187,7 +187,8 @@ def _candidates_for(table: Table, column: Column, field: Field) -> list[Spelling
         return [STORED["date"]] if field.kind == "date" else [Spelling("number", "", "NULL::DOUBLE")]
     if field.in_steps:  # in a later export they may be as large as a spreadsheet's day numbers
         return [STEPS]
-    found = [COUNTED_TIME, *dates.dressed_times(table, column), *[STEPS] * (key(column.name) in STEP_NAMES)]
+    may_be_steps = not field.column and key(column.name) in STEP_NAMES
+    found = [COUNTED_TIME, *dates.dressed_times(table, column), *[STEPS] * may_be_steps]
     found += SPELLINGS if column.stored == "TEXT" else [STORED["number"]]
     if not field.column:
         found = [YEAR_FIRST_WITHOUT_ZONES if spelling is YEAR_FIRST else spelling for spelling in found]

@@ -20,6 +20,7 @@ from ocgnn_scale.graph.records import Records, Rows, cells_of, joined
 Hashes = NDArray[np.uint64]
 
 _OVERLAP = 10  # different rows; fewer may be payments that were really made twice
+_LATER = " with later exports"
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -54,7 +55,7 @@ def merged(stored: Records, new: Records, added: Appended) -> Records:
         added.repeats += len(part) - len(part := part.filter(is_new))
         part = _with_row_numbers(part, held, stored)
         added.edges += len(part)
-        edges[relation] = replace(held, parts=(*held.parts, with_span(held, part))) if len(part) else held
+        edges[relation] = _extended(held, with_span(held, part))
     check_counts(len(ids), len(edges), "the store")
 
     nodes, (start, end) = dict(stored.nodes), _period(stored, edges)
@@ -64,10 +65,15 @@ def merged(stored: Records, new: Records, added: Appended) -> Records:
         if rows.parts:
             part = _changed(held, _aligned(rows, held, node=places[name]), start, end, not added.edges)
             added.node_rows += len(part)
-            nodes[name] = replace(held, parts=(*held.parts, *[part] * bool(len(part))))
-    found = replace(stored, ids=ids, nodes=nodes, edges=edges)
+            nodes[name] = _extended(held, part)
+    found = replace(stored, ids=ids, nodes=nodes, edges=edges, notes=())  # those were on the first export
     _refuse_meeting_sides(found, new)
     return found
+
+
+def _extended(held: Rows, part: pa.RecordBatch) -> Rows:
+    origin = held.origin.removesuffix(_LATER) + _LATER * bool(held.parts)
+    return replace(held, origin=origin, parts=(*held.parts, part)) if len(part) else held
 
 
 def _numbered(stored: tuple[pa.Array, ...], own: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:

@@ -32,7 +32,7 @@ class Windows:
     starts: dict[RelationKey, float] = field(default_factory=dict)
     """The first moment to read, for the relations that have earlier rows."""
     lengths: dict[RelationKey, float] = field(default_factory=dict)
-    """From each timed relation's first row to the end of the export."""
+    """From the first row that is read of each timed relation to the end of the export."""
     given: float = 0.0
     notes: list[str] = field(default_factory=list)
 
@@ -65,19 +65,36 @@ def choose(
             start = until - wanted if until < np.inf else np.nextafter(end - wanted, np.inf)
         elif length > _SLACK * wanted:
             start = end - wanted
-        if start > np.nanmin(relations[name].times):
-            found.starts[name], found.lengths[name] = start, min(length, wanted)
+        times = relations[name].times
+        if start > np.nanmin(times):
+            first = max(first, np.min(times, where=times >= start, initial=end))
+            found.starts[name], found.lengths[name] = start, end - first
             since = format_moment(np.ceil(start / clock.time_unit - 1e-3), clock.in_steps)
             found.notes.append(
                 f"{origin}: covers {_length(length, clock.in_steps)}, of which a window of "
                 f"{_length(wanted, clock.in_steps)} is read, from about {since}"
             )
-        if period and refuse_short and min(length, end - start) < SHORTEST * min(wanted, period.length):
-            covered = max(0, min(length, end - start))
-            complaint = _too_short(origin, covered, min(wanted, period.length), clock.in_steps)
-            if name == busiest:
+        if not period:
+            continue
+        usual = period.window or period.length
+        if name == busiest and max(wanted, usual) > _SLACK * min(wanted, usual):
+            found.notes.append(
+                f"The model was trained on {_length(usual, clock.in_steps)}, so a window of "
+                f"{_length(wanted, clock.in_steps)} gives other counts and totals than it knows."
+            )
+        if refuse_short and end - first < SHORTEST * period.length * min(wanted / (usual or 1), 1):
+            complaint = _too_short(origin, end - first, min(wanted, usual), clock.in_steps)
+            if name != busiest:
+                found.notes.append(complaint.partition(";")[0])
+            elif found.given and SHORTEST * wanted < until - end < np.inf and name in found.starts:
+                last = format_moment(end / clock.time_unit, clock.in_steps)
+                raise InputError(
+                    f"{origin}: ends at {last}, so it covers only {_length(end - first, clock.in_steps)} of "
+                    f"the {_length(wanted, clock.in_steps)} before --until; give the later rows too, or "
+                    "correct --until"
+                )
+            else:
                 raise InputError(complaint)
-            found.notes.append(complaint.partition(";")[0])
     return found
 
 
