@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ocgnn_scale.datasets.attributes import Encoding, has_attributes, with_edge_attr, without_attributes
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
+from ocgnn_scale.graph.arrays import as_labels
 from ocgnn_scale.graph.build import RawGraph, RawRelation
 from ocgnn_scale.graph.events import EventColumn, Events, LazyEvents, time_order
 from ocgnn_scale.graph.graph import build_graph
@@ -21,7 +22,7 @@ from ocgnn_scale.graph.times import Duration, format_moment, parse_duration
 from ocgnn_scale.system.limits import MAX_EDGE_COLUMNS
 
 NODE_TIMES = ("node_time", "node_year", "time", "year")
-TIME_FIELDS = (*NODE_TIMES, "edge_time")
+TIME_FIELDS = (*NODE_TIMES, "edge_time", "edge_label", "edge_label_index")
 
 Arrays = Mapping[str, Any]
 
@@ -84,6 +85,12 @@ def _events(key: RelationKey, arrays: Arrays, times: NDArray[np.float64], in_ste
     listed = tuple(EventColumn(name, "number", values.astype(np.float64)) for name, values in columns.items())
     weight_name = "weight" if "weight" in columns else None
     events = Events(key, sources, targets, times, in_steps, listed, weight_name=weight_name)
+    if (
+        tuple(getattr(arrays.get("edge_label"), "shape", ())) == times.shape
+        and "edge_label_index" not in arrays
+    ):
+        y, class_names = as_labels(arrays["edge_label"], "edge_label")
+        events = replace(events, y=y, class_names=class_names)
     return events if (order := time_order(times)) is None else events.at(order)
 
 

@@ -197,9 +197,15 @@ class Graph:
         if name is None or name == self.node_type or self.names_relation(name):
             return self
         if name not in self.other_types:
+            timed = " or ".join(dict.fromkeys(repr(one.key[1]) for one in self.events))
+            edges = f", or give {timed} to rank edges" * bool(timed)
             if not self.other_types:
-                raise InputError(f"the entity is {name!r}, but the graph has no node types; leave it unset")
-            raise InputError(f"the entity {name!r} is no node type; choose one of {', '.join(self.types)}")
+                raise InputError(
+                    f"the entity is {name!r}, but the graph has no node types; leave it unset{edges}"
+                )
+            raise InputError(
+                f"the entity {name!r} is no node type; choose one of {', '.join(self.types)}{edges}"
+            )
         alone = replace(self.entity_alone(), **_OF_WHOLE_GRAPH)
         others = self.other_types | {self.node_type: alone}
         graph = replace(

@@ -13,7 +13,7 @@ from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.graph.graph import Graph
 from ocgnn_scale.system.files import atomic
-from ocgnn_scale.system.memory import row_chunks
+from ocgnn_scale.system.memory import allocate, row_chunks
 from ocgnn_scale.system.threads import in_threads
 
 if TYPE_CHECKING:
@@ -41,11 +41,11 @@ def ranking(scores: NDArray[Any]) -> NDArray[np.int64]:
     if scores.dtype != np.float32 or len(scores) > 2**32:
         return np.argsort(-scores, kind="stable")
     # One vectorised sort of (score bits, position) pairs is several times as fast as a stable argsort.
-    bits = (np.float32(0) - scores).view(np.int32)  # 0 − x, unlike −x, gives both zeros the same bits
-    bits ^= (bits >> 31) & 0x7FFFFFFF  # now the integers are in the order of the floats
-    keys = np.arange(len(scores), dtype=np.int64)
+    keys = allocate(len(scores), np.int64)
     for rows in row_chunks(len(keys), keys.itemsize):
-        keys[rows] |= bits[rows].astype(np.int64) << 32
+        bits = (np.float32(0) - scores[rows]).view(np.int32)  # 0 − x, unlike −x, gives both zeros one form
+        bits ^= (bits >> 31) & 0x7FFFFFFF  # now the integers are in the order of the floats
+        keys[rows] = bits.astype(np.int64) << 32 | np.arange(rows.start, rows.stop)
     keys.sort()
     keys &= 0xFFFFFFFF
     return keys

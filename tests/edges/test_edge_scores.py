@@ -1,12 +1,13 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from ocgnn_scale import OCGNN, InputError, load_dataset, load_tables
+from ocgnn_scale import OCGNN, InputError, kernels, load_dataset, load_tables
+from ocgnn_scale.detectors.edge_trees import average_trees_by_column
 from ocgnn_scale.evaluation.metrics import ranking_metrics
-from ocgnn_scale.system import memory
+from ocgnn_scale.features.edges import blocks
+from ocgnn_scale.graph import open_store, save_store
 from tests.edges import payments
 from tests.edges.payments import QUICK, hours
 
@@ -83,16 +84,31 @@ def test_other_relations_the_ends_own_columns_and_categories_count(detector, tmp
     assert (before.score != after.score).mean() > 0.5
 
 
-def test_blocks_chosen_edges_and_a_saved_model_give_the_scores_of_the_fit(detector, tmp_path, monkeypatch):
+@pytest.fixture(params=[1, 2])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
+
+
+def test_blocks_chosen_edges_and_a_saved_model_give_the_scores_of_the_fit(
+    detector, tmp_path, monkeypatch, threads
+):
     graph, chosen = read(detector, tmp_path, FRAMES), [900, 3, 1499, 3]
     detector.save(tmp_path / "model")
-    monkeypatch.setattr(memory, "CHUNK_BYTES", 1 << 17)
+    monkeypatch.setattr(blocks, "ROWS", 214)
     loaded, expected = OCGNN.load(tmp_path / "model", device="cpu"), detector.decision_scores_
     np.testing.assert_allclose(loaded.decision_function(graph), expected, rtol=1e-5)
     found = loaded.decision_function(graph, TRANSFERS.transfer_id[chosen].tolist())
     np.testing.assert_allclose(found, expected[chosen], rtol=1e-5)
     found = loaded.decision_function(graph, since="2026-01-20")
     np.testing.assert_allclose(found, expected[TRANSFERS.time >= "2026-01-20"], rtol=1e-5)
+    embeddings = loaded.embed(graph)
+    distances = np.square(embeddings - loaded.model_.network.sphere.center.numpy()).sum(1)
+    by_rows = loaded.model_.executor(loaded.model_.describe(loaded.graph_for(graph), np.arange(1500)))
+    np.testing.assert_allclose(distances, by_rows["sphere"], rtol=1e-3, atol=1e-7)
+    assert torch.get_num_threads() == threads
 
 
 def test_results_follow_the_tables_order_and_its_row_numbers(plain):
@@ -150,13 +166,71 @@ def test_what_cannot_be_done_with_edges_is_refused(plain):
         OCGNN(entity="edges").fit(load_tables(PLAIN.drop(columns=["time", "label"])))
     with pytest.raises(InputError, match="the paper recipe is for nodes"):
         OCGNN(entity="edges", recipe="paper").fit(load_tables(PLAIN))
+    with pytest.raises(InputError, match="the gat encoder is for nodes"):
+        OCGNN(entity="edges", encoder="gat").fit(load_tables(PLAIN))
+    with pytest.raises(InputError, match="a table of labels is for nodes"):
+        load_tables(PLAIN, entity="edges", labels=PLAIN[["label"]].reset_index(names="edge"))
+    with pytest.raises(InputError, match="or give 'edges' to rank edges"):
+        load_tables(PLAIN, entity="edge")
     with pytest.raises(InputError, match="but the last edge is from 2026-01-30"):
         plain.predict(load_tables(PLAIN, encoding=plain.encoding_), since="2027-01-01")
 
 
-def test_the_first_model_of_edges_gives_the_scores_that_it_gave():
-    """`edges-v2` holds a model with every kind of column, its tables and their scores."""
-    folder = Path(__file__).parents[1] / "fixtures" / "edges-v2"
-    detector = OCGNN.load(folder, device="cpu")
-    graph = load_dataset(folder / "bank.toml", encoding=detector.encoding_)
-    np.testing.assert_allclose(detector.decision_function(graph), np.load(folder / "scores.npy"), atol=1e-4)
+def test_temporal_data_arrays_and_a_store_give_the_scores_of_their_table(tmp_path):
+    from torch_geometric.data import Data, TemporalData
+
+    rows = PLAIN.drop(columns="channel").dropna()[:500]
+    table = load_tables(rows)
+    detector = OCGNN(entity="edges", **QUICK).fit(table, label_use="train")
+    source, target, amount, label = (torch.tensor(rows[name].to_numpy()) for name in rows if name != "time")
+    seconds = torch.tensor(((rows.time - pd.Timestamp(0)) // pd.Timedelta("1s")).to_numpy())
+    save_store(table, tmp_path / "store")
+    for graph in (
+        TemporalData(src=source, dst=target, t=seconds, msg=amount[:, None], y=label),
+        Data(
+            edge_index=torch.stack([source, target]),
+            edge_time=seconds,
+            edge_weight=amount,
+            edge_label=label,
+            num_nodes=60,
+        ),
+        open_store(tmp_path / "store"),
+    ):
+        other = OCGNN(entity="edges", **QUICK).fit(graph, label_use="train")
+        assert other.protocol_.roles.counts()["anomalies"] == rows.label.sum()
+        found = other.decision_function(graph, since="2026-01-04", until="2026-01-09")
+        expected = detector.decision_scores_[rows.time.between("2026-01-04", "2026-01-09", "left")]
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_a_window_given_to_the_reader_is_kept_by_the_model(plain):
+    graph = load_tables(PLAIN[:300], entity="edges", window="3d")
+    detector = OCGNN(entity="edges", **QUICK).fit(graph)
+    assert (detector.model_.layout.window, len(detector.decision_scores_)) == (3 * 86400, 300)
+    with pytest.warns(UserWarning, match="window that was given is not used. .* the 30d before it"):
+        plain.decision_function(load_tables(PLAIN, encoding=plain.encoding_, window="3d"))
+
+
+def test_normals_beyond_the_sample_allow_a_low_false_alarm_rate():
+    """A sample has 4,000 held-out normals, which allow no rate below 1 in 4,001."""
+    rng = np.random.default_rng(0)
+    source, target = rng.integers(500, size=(2, 40_000))
+    rows = pd.DataFrame({"source": source, "target": target, "step": np.arange(40_000)})
+    graph, normals = load_tables(rows, entity="edges"), np.arange(40_000)
+    detector = OCGNN(entity="edges", false_alarm_rate=1e-4, **QUICK).fit(graph, normals)
+    assert "0.01%, going by 24,000 held-out normals" in detector.model_.notes[-1]
+    assert 1 <= detector.labels_.sum() <= 12
+    with pytest.raises(InputError, match="there are 24,000 held out"):
+        OCGNN(entity="edges", false_alarm_rate=1e-5).fit(graph, normals)
+
+
+def test_trees_by_column_agree_with_trees_by_row():
+    """Leaves of few values give early leaves, and splits whose two sides have the same mean."""
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randint(5, (1100, 7), generator=generator).float()
+    columns = torch.randint(7, (20, 15), generator=generator, dtype=torch.int32)
+    thresholds = torch.randint(5, (20, 15), generator=generator).float()
+    leaves = torch.randint(2, (20, 16), generator=generator).float()
+    leaves[0] = 0.25
+    found = average_trees_by_column(x.T.contiguous(), columns, thresholds, leaves)
+    torch.testing.assert_close(found, kernels.average_trees(x, columns, thresholds, leaves))

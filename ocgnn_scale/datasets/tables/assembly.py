@@ -24,7 +24,7 @@ from ocgnn_scale.graph.events import LazyEvents
 from ocgnn_scale.graph.graph import Graph, build_graph
 from ocgnn_scale.graph.records import Records, Rows, cells_of
 from ocgnn_scale.graph.relation import RelationKey
-from ocgnn_scale.graph.times import DAY, Duration, Moment, parse_moment
+from ocgnn_scale.graph.times import DAY, Duration, Moment, parse_duration, parse_moment
 from ocgnn_scale.system import limits, memory
 
 _OWN_VALUES = 1_000
@@ -141,6 +141,8 @@ def assemble(records: Records, encoding_json: dict[str, Any] | None, view: View)
             "until": None if view.until is None else parse_moment(view.until, in_steps),
             "window": window.given / unit or None,
         }
+        if ranked and view.window is not None:  # it cuts nothing, and counts back from each edge
+            whole["window"] = parse_duration(view.window, in_steps)
     return replace(raw, fields=raw.fields | whole)
 
 

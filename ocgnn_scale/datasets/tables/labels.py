@@ -23,6 +23,11 @@ def with_labels(
     """`graph` with the labels of a table that has an id and a label in each row, in place of its own."""
     import pyarrow as pa
 
+    if ranked := (graph.encoding or {}).get("ranked"):
+        raise InputError(
+            f"a table of labels is for nodes, but the entity {ranked!r} is a relation; put the labels in a "
+            "column of the edges, or list the edges' ids with --anomalies and --normals"
+        )
     roles = entity_encoding(graph.encoding, graph.node_type).get("roles", {})
     with workspace(text_encoding) as space:
         table = space.load(
