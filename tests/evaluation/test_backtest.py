@@ -7,6 +7,7 @@ import pytest
 from ocgnn_scale import OCGNN, InputError, backtest, load_dataset, load_tables
 from ocgnn_scale.backtesting.desks import RandomDesk, RankingDesk
 from ocgnn_scale.backtesting.outcome import MODEL, RANDOM, Outcome, Periods
+from ocgnn_scale.detectors.forest import Forest
 from tests.commands import run_here
 
 FIRST, FROM = pd.Timestamp("2026-01-01"), "2026-01-21"
@@ -15,6 +16,13 @@ OLD, NEW = [f"a{number}" for number in range(8)], ["a8", "a9", "<b>a10", "=a11"]
 BEGAN = dict(
     zip(OLD + NEW, FIRST + pd.to_timedelta([*range(11, 19), 20.5, 21.2, 22.7, 23.1], "D"), strict=True)
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_trees():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Forest, "num_trees", 32)
+        yield
 
 
 def payments(seed=0):
