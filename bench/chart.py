@@ -15,7 +15,7 @@ from bench.environments import ROOT
 from bench.speed import outcome
 from bench.speed.outcome import Figure, duration
 from bench.speed.processes import RELEASED
-from bench.speed.rows import FLOOR, ROWS
+from bench.speed.rows import FLOOR, MERGED, ROWS
 
 BEGIN, END = "<!-- written by python -m bench.chart -->", "<!-- end -->"
 _OURS, _BEHIND, _INK, _FAINT = "#1f6fb2", "#c2532f", "#222222", "#666666"
@@ -82,7 +82,7 @@ def _result(row: Row) -> str:
 
 def _others(row: Row) -> str:
     others = sorted(list(row["seconds"].items())[1:], key=lambda pair: pair[1])
-    return "; ".join(f"{name} {duration(seconds)}" for name, seconds in others if name != FLOOR)
+    return "; ".join(f"{name} {duration(seconds)}" for name, seconds in others if name not in (FLOOR, MERGED))
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -15,7 +15,7 @@ from ocgnn_scale.features.structure import STRUCTURE
 BEST = ("PyG, torch-sparse", "PyG, torch CSR", "DGL")
 WITH_STOCK = (*BEST, "PyG, stock allocator", "DGL, stock allocator")
 ENCODERS = {"sage": "GraphSAGE", "gcn": "GCN", "gat": "GAT", "gin": "GIN", "sage-max": "Max-pool"}
-FLOOR = "gathers alone"
+FLOOR, MERGED = "gathers alone", "ours, merged"
 
 
 class Row(NamedTuple):
@@ -36,6 +36,14 @@ def race(work: Work, names: tuple[str, ...], arena: Arena) -> Outcome:
     outcome.details["largest_difference"] = gap
     if FLOOR in turns:
         outcome.figures.append(ratio(f"as long as its {FLOOR}", turns[names[0]], turns[FLOOR]))
+    return outcome
+
+
+def temporal(work: Work, arena: Arena) -> Outcome:
+    """The loader's batches, and then those batches merged into the one graph that pyg-lib returns."""
+    outcome = race(work, ("ours", MERGED, "pyg-lib, int64", "pyg-lib, int32"), arena)
+    turns = outcome.details["turns"]
+    outcome.figures.append(ratio("as fast, merged into one graph", turns[outcome.peer], turns[MERGED]))
     return outcome
 
 
@@ -75,6 +83,9 @@ def _at_size(graph: str) -> Iterator[Row]:
     default = Work("default step", graph, batch=256, extra_columns=len(STRUCTURE))
     yield _versus(f"step-default-{graph}", f"The default's step, {at}", default)
     yield _versus(f"sample-{graph}", f"Sampling alone, {at}", Work("sample", graph), BEST[::2])
+    for strategy, which in {"uniform": "uniform", "last": "the latest edges"}.items():
+        timed = partial(temporal, Work("temporal", graph, strategy=strategy))
+        yield Row(f"temporal-{strategy}-{graph}", f"Temporal sampling, {which}, {at}", graph, timed)
     whole_rows = FLOOR, *BEST, "torch embedding_bag"
     fused = Work("fused", graph, batch=50_000 if graph == "products" else 170_000)
     yield _versus(f"fused-{graph}", f"The fused op, {at}", fused, whole_rows)

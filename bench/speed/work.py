@@ -25,6 +25,7 @@ class Work:
     """step: sample, both passes and the update, under the paper recipe. sample: that part alone.
     default step: the same under the default recipe, with its exact first hop, its dropout and two batches.
     typed step: the paper recipe's step on a graph with several node types and relations.
+    temporal: sampling alone, for seeds with times, among the edges from before each seed's time.
     score: every node's exact distance. fused: the distance of the first `batch` nodes' mean neighbour."""
     graph: str
     """A data set's name. A contender is given the path of its store."""
@@ -34,6 +35,8 @@ class Work:
     batch: int = 1024
     extra_columns: int = 0
     """Stand-ins for the default recipe's columns of structure, which the peers do not compute."""
+    strategy: str = "uniform"
+    """Of temporal sampling: uniform or last."""
 
     def widened(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.concatenate([x, x[:, : self.extra_columns]], 1)

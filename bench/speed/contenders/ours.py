@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.speed.contenders import temporal
 from bench.speed.contenders.relations import initial_weights, read_typed_store
 from bench.speed.work import (
     BETA,
@@ -37,6 +38,8 @@ FORMS = {
 
 
 def task(work: Work, form: str) -> Task:
+    if work.kind == "temporal":
+        return temporal.our_task(work, merged=form == "merged")
     graph, is_default = open_store(work.graph), work.kind == "default step"
     settings = Settings(
         recipe="default" if is_default else "paper",

@@ -40,10 +40,11 @@ def our_task(work: Work, merged: bool) -> Task:
     return Task((lambda: next(batches).subgraph()) if merged else (lambda: next(batches)), outputs)
 
 
-def pyg_task(work: Work, index: torch.dtype) -> Task:
-    """pyg-lib's sampler called directly, on rows that were sorted beforehand."""
+def task(work: Work, form: str) -> Task:
+    """pyg-lib's sampler called directly, on rows that were sorted beforehand. `form` is the ids' type."""
     import pyg_lib
 
+    index = getattr(torch, form)
     sources, targets, times = _events(work)
     seeds, moments = _seeds(len(np.load(Path(work.graph, "indptr.npy"), mmap_mode="r")) - 1)
     ends = np.column_stack([sources, targets]).ravel()  # each edge stands at both of its ends
