@@ -5,6 +5,7 @@
 Their compiled parts are each tied to one version of torch or of Python, so none fits in the project's own.
 """
 
+import fcntl
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,13 @@ def python(name: str) -> Path:
     """The interpreter of an environment, which is built first if it is missing or out of date."""
     if name == "ours":
         return Path(sys.executable)
+    PEERS.mkdir(exist_ok=True)
+    with (PEERS / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a second build would delete the folder under the first
+        return _built(name)
+
+
+def _built(name: str) -> Path:
     folder, recipe = PEERS / name, f"{CONDA[name]} {PIP.get(name, '')}"
     stamp, interpreter = folder / "built-from", folder / "bin" / "python"
     if stamp.exists() and stamp.read_text() == recipe:

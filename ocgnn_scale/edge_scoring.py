@@ -14,6 +14,7 @@ from ocgnn_scale.detectors.edge_rows import EdgeHypersphere
 from ocgnn_scale.edge_model import EdgeModel
 from ocgnn_scale.engine import Chunk, Nodes
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.features.edges.layout import span_of
 from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.graph.signature import Signature
 from ocgnn_scale.graph.times import format_duration
@@ -63,8 +64,8 @@ class EdgeScoring:
         return self.model.explain(self.model.executor(self.graph), positions.tolist(), self.graph.names, cut)
 
     def _short_history(self) -> list[str]:
-        layout, times = self.model.layout, self.graph.ranked.times
-        if (span := float(times[-1] - times[0])) >= _SHORT * min(layout.window, layout.span):
+        layout, span = self.model.layout, span_of(self.graph.ranked)
+        if span >= _SHORT * min(layout.window, layout.span):
             return []
         found, wanted = (format_duration(one, layout.in_steps, rounded=True) for one in (span, layout.window))
         return [

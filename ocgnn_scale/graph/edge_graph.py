@@ -172,7 +172,11 @@ class EdgeGraph(Graph):
 
 
 def for_entity(graph: Graph, entity: str | None) -> Graph:
-    """The graph whose nodes are what `entity` names: a node type, or the edges of a relation."""
+    """The graph whose nodes are what `entity` names: a node type, or the edges of a relation.
+
+    Unset, it is the entity that the graph was read for.
+    """
+    entity = entity or (graph.encoding or {}).get("ranked") or None
     if isinstance(graph, EdgeGraph) and entity in (None, graph.key[1]):
         return graph
     if not graph.names_relation(entity):

@@ -211,6 +211,18 @@ def test_a_window_given_to_the_reader_is_kept_by_the_model(plain):
         plain.decision_function(load_tables(PLAIN, encoding=plain.encoding_, window="3d"))
 
 
+@pytest.mark.parametrize("placeholder", ["1970-01-01", "2199-12-31"])
+def test_a_placeholder_date_does_not_stretch_the_window(plain, placeholder):
+    rows = PLAIN.assign(time=PLAIN.time.mask(PLAIN.index == 700, pd.Timestamp(placeholder)))
+    detector = OCGNN(entity="edges", **QUICK).fit(load_tables(rows, entity="edges"))
+    assert detector.model_.layout.periods == plain.model_.layout.periods
+
+
+def test_the_entity_that_was_given_to_the_reader_is_ranked(plain):
+    detector = OCGNN(**QUICK).fit(load_tables(PLAIN, entity="edges"))
+    np.testing.assert_allclose(detector.decision_scores_, plain.decision_scores_)
+
+
 def test_normals_beyond_the_sample_allow_a_low_false_alarm_rate():
     """A sample has 4,000 held-out normals, which allow no rate below 1 in 4,001."""
     rng = np.random.default_rng(0)

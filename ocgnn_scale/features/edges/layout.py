@@ -24,6 +24,7 @@ _ROUND_SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, DAY, 3 * DAY, 7 * DAY, 30 * DA
 _RECENT = 2
 _COMMON = 0.03  # a category with this share of the edges gets a column of its own
 _MOST_COMMON = 8
+_SAMPLED = 100_000
 
 
 class Number(NamedTuple):
@@ -66,10 +67,10 @@ class Layout:
     @classmethod
     def fit(cls, graph: EdgeGraph, window: Any = None) -> "Layout":
         events, whole, ends = graph.ranked, graph.whole, graph.key[::2]
-        places = sample(len(events), np.random.default_rng(0), 100_000)
+        places = sample(len(events), np.random.default_rng(0), _SAMPLED)
         timed = [one for one in whole.events if one.key != events.key and {*one.key[::2]} & {*ends}]
         has_times = {one.key[1] for one in whole.events}
-        span = float(events.times[-1] - events.times[0])
+        span = span_of(events)
         return cls(
             events.key,
             events.in_steps,
@@ -105,6 +106,15 @@ class Layout:
 
     def period(self, level: int) -> float:
         return self.periods[-1 - level]
+
+
+def span_of(events: Events) -> float:
+    """From the first edge to the last, leaving out placeholders such as 1970-01-01 and 9999-12-31."""
+    from ocgnn_scale.datasets.tables.windows import extent  # late, as it brings in DuckDB and Arrow
+
+    times = events.times[np.linspace(0, len(events) - 1, min(len(events), _SAMPLED), dtype=np.int64)]
+    first, last = (not events.in_steps and extent(times)) or (times[0], times[-1])
+    return float(last - first)
 
 
 def number_values(events: Events, column: EventColumn, places: Any) -> NDArray[np.float64]:
