@@ -8,6 +8,7 @@ from ocgnn_scale.detectors.detector import Drivers, LearnedDetector
 from ocgnn_scale.engine import Chunk, Executor, Nodes
 from ocgnn_scale.features.neighbors import TwoHops
 
+_TRACED = 1_000  # neighbours, beyond which an explanation leaves out what each passes on from its own
 _RIDGE = 0.05
 
 
@@ -69,8 +70,9 @@ class LinearDiscriminant(LearnedDetector):
     def drivers(self, chunk: Chunk, neighbors: Tensor) -> Drivers:
         with torch.no_grad():
             around = chunk.run.at(neighbors.numpy())
-            far = around.mean_of(chunk.run[self.reads[0]]) - self.origin[:, 2]
-            passed = (around[self.reads[0]] - self.origin[:, 1]) @ self.weight[:, 1] + far @ self.weight[:, 2]
+            passed = (around[self.reads[0]] - self.origin[:, 1]) @ self.weight[:, 1]
+            if len(neighbors) <= _TRACED:
+                passed += (around.mean_of(chunk.run[self.reads[0]]) - self.origin[:, 2]) @ self.weight[:, 2]
         return Drivers(chunk[self.reads[0]] @ self.weight[:, 0], passed / max(len(neighbors), 1))
 
     def _out_of_fold(self, rows: Tensor, folds: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ocgnn_scale.gnn.networks.one_class import OneClass
 from ocgnn_scale.gnn.relational.encoder import RelationalEncoder
 
 _EXACT = 5 * SAMPLE  # nodes; in a larger graph, held-out values come from sampled neighbours
-_TRACED = 1 << 16  # nodes that the gradient is traced to; beyond that, neighbours are sampled
+_TRACED = 1 << 13  # nodes that the gradient is traced to; beyond that, neighbours are sampled
 
 
 class Hypersphere(OneClass, LearnedDetector):
