@@ -13,11 +13,11 @@ from ocgnn_scale.decision.links import CHANCE, Floats, Indices, Links, places_of
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph
 
-MOST_GROUPED = 250_000
-"""Of more alerts than this, the lowest are in no group."""
+MOST_GROUPED = 20_000
+"""Of more alerts than this, the lowest are in no group. It bounds the work, whatever share is flagged."""
 
 _STRONG = CHANCE / 4
-_FEW = 0.06  # of the nodes: a list of alerts that is no longer than this needs no shorter one
+_FEW = 0.02  # of the nodes: a list of alerts that is no longer than this needs no shorter one
 _TIER = 3  # times as long as the next is each list
 _STRETCH = 4  # and likewise each stretch of periods
 _LARGEST = 100  # alerts in a group, beyond which it is cut at its weaker links
