@@ -253,6 +253,10 @@ class Activity:
         span, others = _span(side.events), np.r_[:low, high : len(side.edges)]
         if not len(others):
             return f"{verb}no other in {self.calendar.length(span)}"
+        if side.typical is not None and len(others) <= 2:  # too few for a habit, and one may be as odd
+            amounts = " and ".join(map(figure, np.sort(side.amounts[others])))
+            count = "1 other" if len(others) == 1 else "2 others"
+            return f"{verb}only {count} in {self.calendar.length(span)}, of {amounts}"
         rate = f"usually {verb}{self.calendar.rate(len(others), span)}"
         return rate if side.typical is None else f"{rate}, of about {figure(np.median(side.amounts[others]))}"
 
@@ -266,7 +270,9 @@ class Activity:
 
     def _total(self, side: Side, part: slice) -> str:
         assert side.events.amount is not None
-        name, total = side.events.amount.name, figure(side.amounts[part].sum())
+        name, value = side.events.amount.name, side.amounts[part].sum()
+        # With its cents, a small sum is not taken for a count, as in "7 purchases, 14 in all".
+        total = f"{value:.2f}" if 1 <= value < 100 else figure(value)
         return total if name.lower() in ("amount", "value") else f"{total} ({name})"
 
     def _usual(self, side: Side, low: int, high: int) -> float:

@@ -67,7 +67,8 @@ def moved_columns(
 ) -> list[MovedColumn]:
     """The columns whose median has changed, and in which at least the share `least` of the nodes has moved.
 
-    `old` are quantiles of the training graph's `column_values`. The column that moved most comes first.
+    `old` are quantiles of the training graph's `column_values`. The column that moved most comes first,
+    but a node's own columns come before its main partner's, which repeat them.
     """
     new = waves.quantiles(values)
     distance, medians = waves.distance(old, new), (old[waves.MEDIAN], new[waves.MEDIAN])
@@ -83,4 +84,4 @@ def moved_columns(
         # A statistic of edges that most nodes share, such as the largest shop's size, moves for all at once.
         if units.side(name) is None or abs(pair[1] - pair[0]) > _SLIGHT * abs(pair[0]):
             found.append(MovedColumn(name, *(float(f"{value:.5g}") for value in pair)))
-    return found
+    return sorted(found, key=lambda column: column.name.startswith("main partner ("))

@@ -99,6 +99,8 @@ def explain(
             if reason == LearnedDetector.reason:
                 reason = _LIKE_CASES if usual.signature.has_cases else _UNLIKE_NORMALS
             readings = [read(column) for column in _largest(effects.columns, 2 * _NAMED)]
+            if not len(neighbors):  # then what is derived from them says nothing
+                readings = [one for one in readings if one.is_plain] or readings
             partners = [neighbors.entry(at) for at in _largest(effects.neighbors, _NAMED)]
             findings.append(_Finding(reason, readings, partners))
     shared = neighbors.shared(dict(zip(labels, deviations.tolist(), strict=True)))

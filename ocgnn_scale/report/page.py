@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocgnn_scale.decision.groups import MOST_GROUPED
 from ocgnn_scale.decision.wording import edge_name, figure, noun, percent
 from ocgnn_scale.graph.edge_graph import EdgeGraph
 from ocgnn_scale.report import charts, drawings, flow
@@ -73,6 +74,7 @@ def _context(findings: Findings) -> dict[str, Any]:
         "period": [
             calendar.day(end, year=True) for end in (calendar.start, calendar.end) if cards.graph.events
         ],
+        "most_grouped": MOST_GROUPED,
         "scored": len(scores),
         "flagged": int(np.count_nonzero(findings.flagged)),
         "known": {name: 0 if nodes is None else len(nodes) for name, nodes in vars(known).items()},
