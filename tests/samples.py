@@ -58,5 +58,6 @@ def same_state(a, b):
 def default_with_example_detector():
     """The default preset with one more line: the detector of examples/own_detector.py."""
     names = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "own_detector.py")) | vars(presets)
-    exec(inspect.getsource(presets.default).replace("Novelty(),", "Novelty(), NeighborResidual(),"), names)
+    before, after = inspect.getsource(presets.default).split("StructureDensity(),")
+    exec(f"{before}StructureDensity(), NeighborResidual(),{after}", names)
     return presets.PRESETS["default"]._replace(build=names["default"])

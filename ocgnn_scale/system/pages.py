@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LEAST_REUSED = 8 << 20  # bytes
+_MADV_FREE = getattr(mmap, "MADV_FREE", 8)  # Linux's number, which portable builds of Python leave out
 _SLACK = 8  # a region has this share more than was asked for, untouched, so that a similar array fits it
 
 
@@ -59,7 +60,7 @@ class Pool:
 
     def _give_back(self, pages: mmap.mmap, reuse: bool) -> None:
         written = self._live.pop(id(pages))
-        with suppress(AttributeError, OSError):
+        with suppress(OSError):
             if reuse:
-                pages.madvise(mmap.MADV_FREE)  # the system may take it back if it runs short
+                pages.madvise(_MADV_FREE)  # the system may take it back if it runs short
                 self._spare.append((pages, written))
