@@ -130,7 +130,9 @@ def _periods(graph: Graph, from_: Moment, every: Duration | None) -> Periods:
         raise InputError(
             f"there are {count:,} periods, and the limit is {MAX_PERIODS:,}; lengthen --every or give --until"
         )
-    ends = (start + length * np.arange(1.0, count + 1)).clip(max=graph.until)
+    ends = start + length * np.arange(1.0, count + 1)
+    if graph.until is not None:
+        ends = np.minimum(ends, graph.until)
     return Periods(start, length, ends, in_steps)
 
 

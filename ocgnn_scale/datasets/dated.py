@@ -82,7 +82,8 @@ def dated_graph(
     seen_at[judged] = known
 
     visible = np.ones(graph.num_nodes, bool) if visible is None else visible
-    copies, places = [], np.full(graph.num_nodes, -1)
+    copies: list[Graph] = []
+    places = np.full(graph.num_nodes, -1)
     for moment in np.unique(seen_at[visible]).tolist():
         past = (
             graph if moment == np.inf else as_of(graph, moment, graph.window, graph.encoding, same_nodes=True)
@@ -161,7 +162,8 @@ def _grouped(moments: Moments, lateness: float, room: int) -> Moments:
 
 def _group_ends(distinct: Moments, length: float) -> list[float]:
     """The last moment of each of the fewest groups that are no longer than `length`."""
-    ends, start = [], 0
+    ends: list[float] = []
+    start = 0
     while start < len(distinct) and len(ends) <= _MOST_COPIES:
         start = int(distinct.searchsorted(distinct[start] + length, "right"))
         ends.append(distinct[start - 1])

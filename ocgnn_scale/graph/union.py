@@ -17,7 +17,7 @@ def disjoint_union(graphs: Sequence[Graph], like: Graph) -> Graph:
 
     It has the types and the relations of `like`, and only what a model computes its scores from.
     """
-    parts = {}
+    parts: dict[str, dict[str, Any]] = {}
     for name, model in like.types.items():
         nodes = [graph.types[name] for graph in graphs if name in graph.types] or [model]
         sizes, counts = [part.num_nodes for part in nodes], [part.row_counts for part in nodes]

@@ -102,7 +102,7 @@ def _buy_a_car(bank: Ledger, time: float) -> None:
 def _lend(bank: Ledger, time: float) -> None:
     """Money that comes back."""
     pair, loan = bank.people(2), bank.around(900, 0.7).round(-1)
-    bank.transfer(pair, pair[::-1], [time, bank.daytime(time + bank.rng.uniform(2, 25))], loan)
+    bank.transfer(pair, pair[::-1], np.r_[time, bank.daytime(time + bank.rng.uniform(2, 25))], loan)
 
 
 def _go_on_a_spree(bank: Ledger, time: float) -> None:

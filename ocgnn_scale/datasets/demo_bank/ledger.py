@@ -1,7 +1,7 @@
 """The customers and merchants of the demo bank, and the rows that are booked for them."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -86,7 +86,7 @@ class Ledger:
             kept &= (time >= self.opened[target]) & (source != target)
         return rows[:, kept][:, time[kept].argsort(kind="stable")]
 
-    def around(self, median: ArrayLike, spread: float, size: int | None = None) -> Array:
+    def around(self, median: ArrayLike, spread: float, size: SupportsIndex | None = None) -> Array:
         """Log-normal values."""
         return np.asarray(self.rng.lognormal(np.log(median), spread, size))
 
@@ -99,12 +99,12 @@ class Ledger:
         """Times anywhere in the three months."""
         return self.daytime(self.rng.integers(DAYS, size=count))
 
-    def people(self, count: int, *segments: str) -> Array:
+    def people(self, count: SupportsIndex, *segments: str) -> Array:
         """Distinct customers of these segments. By default they are any but businesses."""
         allowed = np.isin(self.segment, segments) if segments else self.segment != "business"
         return self.rng.choice(np.flatnonzero(allowed), count, replace=False)
 
-    def shops(self, count: int, *trades: str) -> Array:
+    def shops(self, count: SupportsIndex, *trades: str) -> Array:
         """Merchants of these trades, or of any, the popular ones more often."""
         weights = self.popularity * (np.isin(self.trade, trades) if trades else 1)
         return self.rng.choice(MERCHANTS, count, p=weights / weights.sum())

@@ -57,7 +57,8 @@ def read_dated(
     path: str | Path, graph: Graph, text_encoding: str | None = None
 ) -> list[str] | dict[str, float | None]:
     """The ids in such a file, or where its second column holds dates, each id with its earliest one."""
-    parts, found = _read(path, graph, text_encoding, any_labels=False), {}
+    parts = _read(path, graph, text_encoding, any_labels=False)
+    found: dict[str, float] = {}
     dated = [part for part in parts if part.second and holds_dates(part.second, graph.in_steps)]
     ids = [name for part in parts for name in part.ids]
     for part in dated if has_times(graph) else ():

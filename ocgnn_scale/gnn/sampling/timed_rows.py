@@ -62,8 +62,8 @@ def timed_relation(graph: Graph, relation: Relation) -> TimedRelation:
     times, weights, row_numbers = None, relation.weights, None
     if events is not None:
         sources, targets, edges = _directed(graph, relation, events)
-        times, weights, row_numbers = events.times, events.weights, events.row_numbers
-        weights = None if weights is None else weights.astype(np.float32)
+        times, row_numbers = events.times, events.row_numbers
+        weights = None if events.weights is None else events.weights.astype(np.float32)
     elif node_times is not None:
         targets = np.arange(num_rows, dtype=np.int32).repeat(np.diff(indptr))
 
