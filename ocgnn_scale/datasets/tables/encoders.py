@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ocgnn_scale.datasets.tables.measures import GAP, Measure
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.graph.times import DAY
 from ocgnn_scale.system import memory
 from ocgnn_scale.system.limits import MAX_FEATURES
 from ocgnn_scale.system.threads import in_threads
@@ -41,7 +42,8 @@ class Number:
     not turn a gross outlier into a mild one."""
     generation: int = 0
     is_signal: bool = False
-    """These two are its `Measure`'s. The default model watches the upper tail of each signal."""
+    lag: float | None = None
+    """These three are its `Measure`'s. The default model watches the upper tail of each signal."""
 
     @classmethod
     def fit(cls, measure: Measure) -> Self:
@@ -84,12 +86,14 @@ class Number:
         return found
 
     def in_user_units(self, feature: float) -> float:
-        value = feature * self.spread + self.centre
+        value, days = feature * self.spread + self.centre, (self.lag or 0) / DAY
         if not self.unit:
-            return value
+            return value + days
         bound = np.arcsinh(self.ceiling / self.unit) if self.ceiling else 700
         within = np.clip(value, -bound, bound)
-        return float(np.sinh(within) * self.unit + (value - within) * np.hypot(self.ceiling, self.unit))
+        return (
+            float(np.sinh(within) * self.unit + (value - within) * np.hypot(self.ceiling, self.unit)) + days
+        )
 
 
 @dataclass(frozen=True)
@@ -148,7 +152,9 @@ Encoder = Number | OneHot
 def fit(measure: Measure) -> Encoder:
     if measure.categories:
         return OneHot.fit(measure)
-    return replace(Number.fit(measure), generation=measure.generation, is_signal=measure.is_signal)
+    return replace(
+        Number.fit(measure), generation=measure.generation, is_signal=measure.is_signal, lag=measure.lag
+    )
 
 
 def encode(encoders: Sequence[Encoder], measures: Sequence[Measure], count: int) -> NDArray[np.float32]:

@@ -104,7 +104,7 @@ def encode(
     if encoding.format == 1:
         measures = format1.measures(encoding.node_fields, cells, relations[0].statistics)
     else:
-        measures = _node_measures(encoding, cells, relations)
+        measures = _node_measures(encoding, cells, relations, fit)
         fields["row_counts"] = np.zeros((count, 2), np.float32)
         for relation in relations:
             for side in relation.sides(node_type):
@@ -133,19 +133,32 @@ def encode(
 
 
 def _node_measures(
-    encoding: Encoding, cells: Sequence[Measure], relations: Sequence[Described]
+    encoding: Encoding, cells: Sequence[Measure], relations: Sequence[Described], fit: bool
 ) -> list[Measure]:
-    """A node's dates count back from the edges' last date, or with no such date from their own last."""
-    ends = {
-        key(name) in STEP_NAMES: end
+    """A node's dates count back from the edges' last date, or with no such date from their own last.
+
+    Earlier releases took a column with a name such as "time" for steps, and so often fell back on a node
+    column's own last date. Training still counts from there, so that their checkpoints get the same features.
+    The encoder keeps how long before the end that was, and later exports count from as long before theirs.
+    """
+    dates = [
+        (column, one.ends[column.name])
         for one in reversed(relations)
-        for name, end in reversed(one.ends.items())
-    }
+        for column in reversed(one.statistics.fields)
+        if column.name in one.ends
+    ]
+    by_style = {column.style == STEPS.style: end for column, end in dates}
+    by_name = {key(column.name) in STEP_NAMES: end for column, end in dates}
+
+    def age(at: int, column: Field, cell: Measure) -> Measure:
+        origin = by_name.get(key(column.name) in STEP_NAMES) or latest(cell.values)
+        end = by_style.get(column.style == STEPS.style) or origin
+        lag = None if fit else getattr(encoding.encoders[at], "lag", None)
+        return as_age(cell, end, end - origin if lag is None else lag)
+
     return [
-        as_age(cell, ends.get(key(one.name) in STEP_NAMES) or latest(cell.values))
-        if one.kind == "date"
-        else cell
-        for one, cell in zip(encoding.node_fields, cells, strict=True)
+        age(at, one, cell) if one.kind == "date" else cell
+        for at, (one, cell) in enumerate(zip(encoding.node_fields, cells, strict=True))
     ]
 
 

@@ -28,6 +28,8 @@ class Measure:
     """For a statistic of behavior.py, the first generation of encodings that has it."""
     is_signal: bool = False
     """Whether a high value is a sign of unusual behaviour."""
+    lag: float | None = None
+    """For an age, how many seconds before the end of the export it is taken."""
 
 
 def stream(
@@ -41,11 +43,11 @@ def stream(
         yield [np.from_dlpack(column) for column in batch.columns]
 
 
-def as_age(dates: Measure, end: float) -> Measure:
+def as_age(dates: Measure, end: float, lag: float = 0.0) -> Measure:
     """An age at the end of the export, unlike a date, means the same in every export. It works in place."""
     dated = np.isfinite(dates.values)
-    dates.values[dated] = (end - dates.values[dated]) / _DAY
-    return Measure(f"days since {dates.name}", dates.values)
+    dates.values[dated] = (end - lag - dates.values[dated]) / _DAY
+    return Measure(f"days since {dates.name}", dates.values, lag=lag)
 
 
 def latest(dates: NDArray[np.float64]) -> float:
