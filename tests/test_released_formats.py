@@ -9,6 +9,7 @@ The others come from the tables in `shop`. `run-v2-typed` and `store-v2-tables` 
 windows, and only the early columns of behaviour. `run-v2-window` saw the 14 days before 21 January,
 and has the features and the scores of the last 14. `store-v3` holds the tables, and `store-v3-appended` got
 them in three exports, with some logins late. `store-v3-arrays` has four edges and four nodes with years.
+`encoding-v2-ages` was fitted on the transfers before 21 January, and keeps a `lag` for the customers' ages.
 """
 
 import json
@@ -100,6 +101,13 @@ def test_a_model_with_a_window_gives_the_features_and_the_scores_that_it_gave(da
     for name, expected in np.load(folder / "features.npz").items():
         np.testing.assert_allclose(graph.types[name].x, expected, atol=1e-6)
     np.testing.assert_allclose(detector.decision_function(graph), np.load(folder / "scores.npy"), atol=1e-4)
+
+
+def test_an_encoding_with_lagging_ages_gives_the_features_that_it_gave():
+    folder = RUN.with_name("encoding-v2-ages")
+    encoding = json.loads((folder / "encoding.json").read_text())
+    graph = load_tables(SHOP.with_name("transfers.csv"), SHOP.with_name("customers.csv"), encoding=encoding)
+    np.testing.assert_allclose(graph.x, np.load(folder / "features.npy"), atol=1e-6)
 
 
 def test_a_checkpoint_with_a_window_goes_on_to_that_network(tmp_path):

@@ -24,7 +24,7 @@ from ocgnn_scale.graph.events import LazyEvents
 from ocgnn_scale.graph.graph import Graph, build_graph
 from ocgnn_scale.graph.records import Records, Rows, cells_of
 from ocgnn_scale.graph.relation import RelationKey
-from ocgnn_scale.graph.times import DAY, Duration, Moment, parse_duration, parse_moment
+from ocgnn_scale.graph.times import DAY, Duration, Moment, format_moment, parse_duration, parse_moment
 from ocgnn_scale.system import limits, memory
 
 _OWN_VALUES = 1_000
@@ -80,7 +80,8 @@ def assemble(records: Records, encoding_json: dict[str, Any] | None, view: View)
         key: Selection.of_edges(records.edges[key], start, end) for key, start in window.starts.items()
     }
     if not any(map(len, chosen.values())) and view.first_nodes is None:
-        raise InputError(f"{origin}: has no rows in the window before {view.until}; correct --until")
+        until = format_moment(end / unit, in_steps)
+        raise InputError(f"{origin}: has no rows in the window before {until}; correct --until")
     is_cut = end < np.inf or bool(window.starts)
     refit = not saved and (not view.is_fresh or bool(window.starts))
     chosen = {key: rows for key, rows in chosen.items() if len(rows) or saved}

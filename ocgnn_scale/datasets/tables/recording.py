@@ -22,6 +22,7 @@ from ocgnn_scale.graph.records import Records, Rows, cells_of
 from ocgnn_scale.graph.relation import RelationKey
 from ocgnn_scale.graph.times import Moment
 from ocgnn_scale.system import memory
+from ocgnn_scale.system.threads import in_threads
 
 _COLUMNS_A_QUERY = 32
 _FEW_ROWS = 100  # so many may all differ by chance
@@ -127,8 +128,12 @@ def _edge_rows(columns: Columns, own: dict[str, Any], blank: Encoding, spare: li
 def _sort_by_time(part: dict[str, Any], time: str) -> None:
     """A window is then a slice of the rows, and nothing sorts them again. They keep their numbers."""
     if (order := time_order(part[time], keep_undated=True)) is not None:
-        for name, cells in part.items():
-            part[name] = looked_up(cells, order) if isinstance(cells, np.ndarray) else cells.take(order)
+
+        def in_order(cells: Any) -> Any:
+            return looked_up(cells, order) if isinstance(cells, np.ndarray) else cells.take(order)
+
+        for name, cells in zip(part, in_threads(in_order, part.values()), strict=True):
+            part[name] = cells
         part.setdefault("row", order)
 
 

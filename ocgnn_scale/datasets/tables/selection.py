@@ -13,12 +13,14 @@ from ocgnn_scale.datasets.tables.categories import Texts
 from ocgnn_scale.datasets.tables.edge_rows import EdgeRows
 from ocgnn_scale.datasets.tables.encoding import Encoding
 from ocgnn_scale.datasets.tables.fields import Field
+from ocgnn_scale.datasets.tables.identity import SIDES
 from ocgnn_scale.datasets.tables.labels import interpret
 from ocgnn_scale.datasets.tables.names import key
 from ocgnn_scale.datasets.tables.text import shown
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph.records import Rows, cells_of, joined
 from ocgnn_scale.system import memory
+from ocgnn_scale.system.threads import in_threads
 
 Places = NDArray[np.int32] | None
 """The position in the graph of each of a type's recorded ids, or -1. None where the two are the same."""
@@ -139,8 +141,7 @@ class Selection:
 
     def edge_rows(self, encoding: Encoding, places: Sequence[Places]) -> EdgeRows:
         ends, wanted = memory.allocate((2, len(self)), np.int32), encoding.edge_fields
-        for name, place, row in zip(("source", "target"), places, ends, strict=True):
-            self.array(name, np.int32, place, row)
+        list(in_threads(lambda side: self.array(SIDES[side], np.int32, places[side], ends[side]), (0, 1)))
         values = memory.allocate((len(wanted), len(self)), np.float64)
         for one, row in zip(wanted, values, strict=True):
             self.values(one, encoding.closed, row)

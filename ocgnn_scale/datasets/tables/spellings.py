@@ -48,7 +48,9 @@ _ISO = """CASE WHEN @ NOT LIKE '____-%' AND @ NOT LIKE '____/%' THEN NULL
     ELSE epoch(try_cast(@ AS TIMESTAMP)) END"""
 _OFFSETS = " ".join(f"WHEN '{zone}' THEN '{offset}'" for zone, offset in re.findall(r"(\w+)(\S+)", _ZONES))
 # The library takes "CET" for a place, with its summer time, and does not know "EDT". It knows "Europe/Rome".
-_ZONED = rf"""CASE WHEN @ NOT LIKE '____-%' AND @ NOT LIKE '____/%' THEN NULL
+# The first case only spares the commonest spelling the other tests.
+_ZONED = rf"""CASE WHEN @ LIKE '____-__-_____:__:__' THEN epoch(try_cast(@ AS TIMESTAMP))
+    WHEN @ NOT LIKE '____-%' AND @ NOT LIKE '____/%' THEN NULL
     WHEN @[-1] < 'A' OR (@[-1] = 'Z' AND @[-2] < 'A') THEN {_ISO}
     WHEN @[-3:] IN (' AM', ' PM') THEN {_date("%Y-%m-%d", "%Y/%m/%d")}
     WHEN regexp_matches(@, ' \w+/[\w/-]+$') THEN epoch(try_cast(@ AS TIMESTAMPTZ))
