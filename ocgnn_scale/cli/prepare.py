@@ -50,7 +50,7 @@ def _convert(
     from ocgnn_scale.datasets import prepare_dataset
     from ocgnn_scale.graph import save_store
 
-    is_whole = source.labels is source.text_encoding is source.until is None
+    is_whole = all(flag is None for flag in (source.labels, source.text_encoding, source.until))
     if source.dataset is not None and is_whole and not will_grow:
         graph = prepare_dataset(
             source.dataset, out, data_dir=source.data_dir, directed=directed, dtype=precision

@@ -99,7 +99,8 @@ def _temporal_data(data: Any, directed: bool, encoding: Encoding, entity: str | 
         raise InputError(f"{origin}: has no {min(missing)}; give it src, dst and t")
     names = {"source": "src", "target": "dst", "time": "t", "msg": "msg", "label": "y"}
     arrays = {name: as_numpy(given[own], f"{origin}: {own}") for name, own in names.items() if own in given}
-    count, edges = len(arrays["source"]), {}
+    count = len(arrays["source"])
+    edges: dict[str, Any] = {}
     for name, values in arrays.items():
         width = values[:1].size
         if (

@@ -180,4 +180,5 @@ def _with_attributes(graph: Graph, encoding: Encoding) -> Graph:
     }
     raw = RawGraph("the graph", graph.num_nodes, None, graph.rows(slice(None)), {"notes": ()})
     raw = with_edge_attr(raw, arrays, encoding)
-    return replace(graph, x=raw.features, **raw.fields | {"notes": graph.notes})
+    fields: dict[str, Any] = raw.fields | {"x": raw.features, "notes": graph.notes}
+    return replace(graph, **fields)

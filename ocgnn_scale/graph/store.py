@@ -122,8 +122,9 @@ def read_store(path: Path) -> tuple[Graph | Records, dict[str, Any]]:
             if manifest["format"] != FORMAT:
                 raise ValueError(f"{MANIFEST} belongs to another program")
             if manifest["version"] <= VERSION:
-                read = partial(_read_graph if "arrays" in manifest else _read_records, manifest, folder)
-                found = integrity.verify(manifest, _data_files(manifest), folder, read)
+                read: Callable[..., Graph | Records] = _read_graph if "arrays" in manifest else _read_records
+                names = _data_files(manifest)
+                found = integrity.verify(manifest, names, folder, partial(read, manifest, folder))
                 if isinstance(found, Graph):
                     object.__setattr__(found, "store", path.resolve())
                 return found, manifest

@@ -74,7 +74,8 @@ def read_events(
     )
     own: dict[str, Any] = {"columns": tuple(columns), "in_steps": entry["in_steps"], "ids": ids}
     own |= {"class_names": entry["class_names"] and tuple(entry["class_names"])}
-    return Events((source, name, target), weight_name=entry["weight_name"], **own, **arrays)
+    own |= arrays
+    return Events((source, name, target), weight_name=entry["weight_name"], **own)
 
 
 def write_records(records: Records, folder: Path, held: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ Batches, samples and dropout are functions of the step, so there is no generator
 
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -62,7 +62,9 @@ class Checkpoint:
 
 def as_checkpointed(graph: Graph, path: Path, ranks: Ranks) -> Graph:
     """The graph without the columns that its tables did not yet give when the checkpoint was written."""
-    job = ranks.on_rank_zero(lambda: read_tensors(path)[1].get("job", {}) if path.exists() else {})
+    job: dict[str, Any] = ranks.on_rank_zero(
+        lambda: read_tensors(path)[1].get("job", {}) if path.exists() else {}
+    )
     return graph if GENERATION in job.get("data", GENERATION) else in_first_generation(graph)
 
 

@@ -121,8 +121,8 @@ def assemble(records: Records, encoding_json: dict[str, Any] | None, view: View)
         fields = {"ids": found.ids, "new_categories": {}} | _labels(records, name, found)
         if found.listed is not None:
             notes += summary.irregular_cells(found.listed.rows.origin, cells)
-        for selection in (found.listed, *(chosen[key] for key in chosen if name in key[::2])):
-            fields["new_categories"] |= selection.new_categories if saved and selection is not None else {}
+        for table in (found.listed, *(chosen[key] for key in chosen if name in key[::2])):
+            fields["new_categories"] |= table.new_categories if saved and table is not None else {}
         touching = [relation for relation in relations if name in relation.key[::2]]
         of_types[name], made = features.encode(name, sizes[name], encoding, cells, touching, not saved)
         place = origin + f", type {name!r}" * is_typed

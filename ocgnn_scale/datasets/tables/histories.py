@@ -62,7 +62,9 @@ def gather(
             nodes, partners = rows.ends[side][at], rows.ends[1 - side][at]
             ages = _ages(rows.values[clock.column][at], clock) if clock else np.full(len(nodes), -1, np.int32)
             values = np.ones(len(nodes)) if amount is None else rows.values[amount][at]
-            _place(*map(read_only, (nodes, partners, ages, values)), indptr[1:], entries)
+            _place(
+                read_only(nodes), read_only(partners), read_only(ages), read_only(values), indptr[1:], entries
+            )
         return Histories(indptr, entries)
 
     return list(in_threads(of_side, (0, 1)))

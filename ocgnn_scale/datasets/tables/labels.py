@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,7 +103,7 @@ def read_labels(
     return y, names
 
 
-def interpret(given: list[str], origin: str, column: str) -> tuple[list[int | None], tuple[str, ...] | None]:
+def interpret(given: list[str], origin: str, column: str) -> tuple[list[int], tuple[str, ...] | None]:
     """The label that each of a column's different cells stands for, and the classes' names."""
     cells = sorted(given[: MAX_CLASSES + 1])
     meanings = [verdicts.meaning(cell) for cell in cells]
@@ -122,5 +123,5 @@ def interpret(given: list[str], origin: str, column: str) -> tuple[list[int | No
         numbers = {name: number for number, name in enumerate(sorted(classes))}
         names = tuple(classes[name] for name in numbers)
         meanings = [numbers.get(cell.casefold(), -1) for cell in cells]
-    meaning_of = dict(zip(cells, meanings, strict=True))
+    meaning_of = dict(zip(cells, cast(list[int], meanings), strict=True))
     return [meaning_of[cell] for cell in given], names

@@ -142,7 +142,7 @@ def _repeats(held: Rows, part: pa.RecordBatch, notes: list[str]) -> NDArray[np.b
     # An export that overlaps the store repeats every stored row of the moments that they share.
     is_shared = is_repeat & ~np.isin(times, held_times[~_is_among(theirs, own)]) & (times > -np.inf)
     is_shared &= len(np.unique(own[is_shared])) >= _OVERLAP
-    is_old = is_shared | (is_repeat & (times == -np.inf))
+    is_old: NDArray[np.bool_] = is_shared | (is_repeat & (times == -np.inf))
     if kept := np.count_nonzero(is_repeat & ~is_old):
         notes.append(
             f"{held.origin}: {kept:,} new row(s) equal stored ones, and are taken for real repeats; "
@@ -185,7 +185,8 @@ def _bits(cells: pa.Array) -> Hashes:
         return np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
     if pa.types.is_dictionary(cells.type) and len(cells.dictionary) < len(cells):
         codes = np.append(_bits(cells.dictionary), np.uint64(0))
-        return codes[cells.indices.fill_null(len(cells.dictionary)).to_numpy()]
+        bits: Hashes = codes[cells.indices.fill_null(len(cells.dictionary)).to_numpy()]
+        return bits
     return np.array([0 if text is None else hash(text) for text in cells.to_pylist()], np.int64).view(
         np.uint64
     )
