@@ -16,15 +16,19 @@ if TYPE_CHECKING:
 @expand_flags
 def explain(model: Model, source: Source, as_json: JsonFlag = False) -> None:
     """Say which base detectors, features and neighbours drive the scores of some nodes."""
+    from ocgnn_scale.graph.edge_graph import EdgeGraph
+
     if model.nodes is None:
         raise InputError("explain needs --nodes, a file with one node id a line")
     with model.opened(source) as (detector, graph, nodes, ranks):
         found = detector.explain(graph, graph.names(nodes), ranks=ranks)
         if ranks.rank == 0:
-            print(json.dumps(list(map(asdict, found))) if as_json else "\n\n".join(map(_text, found)))
+            kind = "Edge" if isinstance(graph, EdgeGraph) else "Node"
+            text = "\n\n".join(_text(kind, one) for one in found)
+            print(json.dumps(list(map(asdict, found))) if as_json else text)
 
 
-def _text(found: "Explanation") -> str:
+def _text(kind: str, found: "Explanation") -> str:
     from ocgnn_scale.decision.partners import mention
 
     p_value = "" if found.p_value is None else f", p = {found.p_value:.2g}"
@@ -34,7 +38,7 @@ def _text(found: "Explanation") -> str:
         "neighbours": [f"{mention(n)} ({n['contribution']:.2g})" for n in found.neighbors],
     }
     lines = [
-        f"Node {found.node}: score {found.score:.3g}{p_value}, {'' if found.flagged else 'not '}flagged",
+        f"{kind} {found.node}: score {found.score:.3g}{p_value}, {'' if found.flagged else 'not '}flagged",
         *(f"  - {reason}" for reason in found.reasons),
         *(f"  {title + ':':<12}{', '.join(entries)}" for title, entries in lists.items() if entries),
     ]

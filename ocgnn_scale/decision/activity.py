@@ -187,7 +187,7 @@ class Activity:
                 text = (
                     f"Received {self._total(into, came)} {self._whom(into, came)} and passed on "
                     f"{self._total(out, went)} {self._whom(out, went)} {self.calendar.within(start, end)}; "
-                    + self._habit(out, went.start, went.stop, "sends ")
+                    + self._habit(out, went.start, went.stop, with_verb=True)
                 )
                 edges = np.union1d(into.edges[came], out.edges[went])
                 yield self._story(text, strength, out, edges, into.names + out.names)
@@ -248,16 +248,17 @@ class Activity:
             return f"{verb} {edges} of {self._total(side, part)} {whom} {when}"
         return f"{verb} {edges} {whom}, {self._total(side, part)} in all, {when}"
 
-    def _habit(self, side: Side, low: int, high: int, verb: str = "") -> str:
+    def _habit(self, side: Side, low: int, high: int, with_verb: bool = False) -> str:
         """What the node does, apart from its edges from `low` up to `high`."""
         span, others = _span(side.events), np.r_[:low, high : len(side.edges)]
+        sends, sent = ("sends ", "it sent ") if with_verb else ("", "")
         if not len(others):
-            return f"{verb}no other in {self.calendar.length(span)}"
+            return f"{sent}no other in {self.calendar.length(span)}"
         if side.typical is not None and len(others) <= 2:  # too few for a habit, and one may be as odd
             amounts = " and ".join(map(figure, np.sort(side.amounts[others])))
             count = "1 other" if len(others) == 1 else "2 others"
-            return f"{verb}only {count} in {self.calendar.length(span)}, of {amounts}"
-        rate = f"usually {verb}{self.calendar.rate(len(others), span)}"
+            return f"{sent}only {count} in {self.calendar.length(span)}, of {amounts}"
+        rate = f"usually {sends}{self.calendar.rate(len(others), span)}"
         return rate if side.typical is None else f"{rate}, of about {figure(np.median(side.amounts[others]))}"
 
     def _whom(self, side: Side, part: slice) -> str:

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ import torch
 from ocgnn_scale import OCGNN, Graph
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.gnn.sampling import BlockSampler
+from tests.commands import run_here
 from tests.samples import KEY
 
 ODD, MISLINKED, STRANGERS = 10, 20, [501, 601, 701, 801]
@@ -76,17 +75,15 @@ def test_a_model_for_another_objective_says_that_it_cannot_explain():
 
 
 @pytest.mark.slow
-def test_the_command_prints_text_and_json(tmp_path):
+def test_the_command_prints_text_and_json(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     graph = two_communities(12)
     edges = np.stack([graph.indices, np.arange(1000).repeat(graph.degrees)])
     np.savez(tmp_path / "graph.npz", x=graph.x, edge_index=edges)
     OCGNN(steps=20).fit(graph, np.arange(100, 400)).save(tmp_path / "model")
     (tmp_path / "nodes.txt").write_text("20\n10\n")
-    command = [sys.executable, "-m", "ocgnn_scale", "explain", "model", "--dataset", "graph.npz"]
-    text, as_json = (
-        subprocess.check_output([*command, "--nodes", "nodes.txt", *flags], cwd=tmp_path, text=True)
-        for flags in ([], ["--json"])
-    )
+    command = ["explain", "model", "--dataset", "graph.npz", "--nodes", "nodes.txt"]
+    text, as_json = (run_here(capsys, *command, *flags).out for flags in ([], ["--json"]))
     assert text.startswith("Node 20: score")
     assert "beyond the range of the others: feature 3 is 2" in text
     assert [found["node"] for found in json.loads(as_json)] == [20, 10]

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bench.groups import Bank, Match, replay
-from ocgnn_scale import OCGNN, Graph, load_tables
+from ocgnn_scale import OCGNN, Graph, load_dataset, load_tables
 from ocgnn_scale.decision import groups
 from ocgnn_scale.decision.groups import group_alerts, group_periods, with_groups
 from ocgnn_scale.decision.links import CHANCE, Links
@@ -149,9 +149,23 @@ def test_strong_links_give_the_connected_components(seed):
 
 
 @pytest.mark.slow
-def test_on_the_bank_four_rings_in_five_are_one_group_and_no_group_joins_more_than_two(shared_data):
-    bank = Bank.shared(shared_data / "tables" / "bank")
+def test_on_the_bank_four_rings_in_five_are_one_group_and_no_merchant_joins_alerts(shared_data, tmp_path):
+    bank = Bank.shared(folder := shared_data / "tables" / "bank")
+    (tmp_path / "purchases.toml").write_text(
+        f"""
+        [nodes.customer]
+        file = '{folder / "customers.parquet"}'
+        [nodes.merchant]
+        [edges.purchase]
+        file = '{folder / "purchases.parquet"}'
+        source = {{ column = "customer_id", type = "customer" }}
+        target = {{ column = "merchant_id", type = "merchant" }}
+        """
+    )
+    purchases = load_dataset(tmp_path / "purchases.toml")  # every merchant has at least 16 customers
     detector = OCGNN().fit(bank.graph, anomalies=bank.cases, until=bank.start)
     for alerts in replay(bank, detector, bank.cases, (50, 10)).values():
         for match in (Match.of(alerts, ["day"], "group"), Match.of(alerts, [], "month_group")):
             assert match.rings >= 25 and match.whole >= 0.8 * match.rings and match.most <= 2
+        days = [purchases.locate(nodes.tolist()) for _, nodes in alerts.groupby("day").node]
+        assert group_periods(purchases, days, [np.ones(len(one)) for one in days]).max() == len(alerts)

@@ -112,6 +112,14 @@ def test_a_model_of_edges_gives_a_card_of_its_transactions(score, tmp_path):
     assert not re.search(r"\bedges?\b|\d[dhm]\b", reasons)
 
 
+def test_explain_calls_an_edge_an_edge(folder, tmp_path, capsys):
+    (tmp_path / "ids.txt").write_text("T4001")
+    done = run_here(
+        capsys, "explain", folder / "edges", "--edges", folder / "today.csv", "--nodes", tmp_path / "ids.txt"
+    )
+    assert done.out.startswith("Edge T4001: score "), done.err
+
+
 def test_the_page_is_bounded_when_all_are_flagged_and_says_so_when_none_is(score, tmp_path):
     score("--top", COUNT)
     assert len(cards(tmp_path / "day.html")) == SCORING_CARDS
