@@ -18,6 +18,7 @@ MOST_GROUPED = 20_000
 
 _STRONG = CHANCE / 4
 _FEW = 0.02  # of the nodes: a list of alerts that is no longer than this needs no shorter one
+_FEW_IN_PERIODS = 0.06  # the same where each period is a short list already
 _TIER = 3  # times as long as the next is each list
 _STRETCH = 4  # and likewise each stretch of periods
 _LARGEST = 100  # alerts in a group, beyond which it is cut at its weaker links
@@ -54,7 +55,7 @@ def group_alerts(graph: Graph, alerts: Indices, earlier: Indices | None = None) 
     alerts = np.asarray(alerts, np.int64)
     earlier = alerts[:0] if earlier is None or not len(alerts) else earlier
     everyone = np.concatenate([alerts, earlier])
-    sizes = {len(alerts), *_tiers(len(everyone), graph.num_nodes)} - {0, 1}
+    sizes = {len(alerts), *_tiers(len(everyone), _FEW * graph.num_nodes)} - {0, 1}
     labels = _components(len(everyone), (links for size in sizes for links in _links(graph, everyone[:size])))
     numbers, joined = _numbered(labels), labels[len(alerts) :] < len(alerts)
     return Groups(alerts, numbers[: len(alerts)], earlier[joined], numbers[len(alerts) :][joined])
@@ -81,7 +82,8 @@ def group_periods(graph: Graph, periods: Sequence[Indices], scores: Sequence[Flo
     """
     alerts, ends = np.concatenate(periods).astype(np.int64), np.cumsum([0, *map(len, periods)])
     by_score = np.argsort(-np.concatenate(scores), kind="stable")
-    lists = [by_score[:size] for size in _tiers(min(len(alerts), MOST_GROUPED), graph.num_nodes)]
+    sizes = _tiers(min(len(alerts), MOST_GROUPED), _FEW_IN_PERIODS * graph.num_nodes)
+    lists = [by_score[:size] for size in sizes]
     length = 1
     while length < len(periods):
         firsts = range(0, len(periods), max(1, length // 2))
@@ -96,14 +98,14 @@ def group_periods(graph: Graph, periods: Sequence[Indices], scores: Sequence[Flo
     return _numbered(_components(len(alerts), found))
 
 
-def _tiers(count: int, num_nodes: int) -> list[int]:
+def _tiers(count: int, few: float) -> list[int]:
     """Lengths of ever shorter lists of the highest scores, each of which is searched for links.
 
     The more nodes are alerts, the less a link between two of them says. Without the shorter lists, a larger
     budget would dissolve the groups that a smaller one finds.
     """
     sizes = [count]
-    while sizes[-1] > _FEW * num_nodes:
+    while sizes[-1] > few:
         sizes.append(sizes[-1] // _TIER)
     return sizes
 
