@@ -1,6 +1,5 @@
 """Temporal sampling, and the numbering of the nodes in each seed's tree."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ocgnn_scale.kernels.cpu.threads import claim, fork, new_counter, threads_fo
 from ocgnn_scale.kernels.neighbors import TimedRows
 from ocgnn_scale.kernels.reference import GOLDEN
 
-_int64: Callable[[Any], int] = np.int64  # in Numba, int() keeps the width of a narrower integer
+_int64: Any = np.int64  # in Numba, int() keeps the width of a narrower integer
 _CHUNK = 128  # nodes whose reads are all requested before the first is used
 _NEAR_BITS = 4
 _NEAR = 1 << _NEAR_BITS  # entries whose numbers lie in two cache lines at most
