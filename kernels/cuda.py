@@ -12,7 +12,6 @@ from ocgnn_scale.kernels.gpu import distance
 from ocgnn_scale.kernels.gpu.aggregation import Gradients, Wanted, new_joined, new_sums, with_weights
 from ocgnn_scale.kernels.gpu.launch import arrays
 from ocgnn_scale.kernels.gpu.pieces import is_short
-from ocgnn_scale.kernels.gpu.products import Upstream
 from ocgnn_scale.kernels.neighbors import Aggregation
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -107,7 +106,7 @@ def _backward(
         for weight, sums in ((operands.weight, of_x), (operands.own_weight, of_own))
     )
     _launch(operands, center, of_z, grad, *transposed, joined, of_x, of_own)
-    return with_weights(operands, wanted, joined, Upstream(of_z), of_x, of_own), of_z
+    return with_weights(operands, wanted, joined, of_z, of_x, of_own), of_z
 
 
 def _launch(operands: Aggregation, *tensors: Tensor | None) -> None:

@@ -1,4 +1,4 @@
-"""`aggregate`: Triton gathers `[aggregate | own row]`, and one product projects both."""
+"""`aggregate`: Triton gathers `[aggregate | own row]`, and cuBLAS projects both in one product."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,6 @@ from torch import Tensor
 
 from ocgnn_scale.kernels.autograd import backward_pass
 from ocgnn_scale.kernels.gpu.gather import gather, scatter_add
-from ocgnn_scale.kernels.gpu.products import Upstream, project, upstream, weight_gradient
 from ocgnn_scale.kernels.neighbors import Aggregation, Hints
 
 Gradients = tuple[Tensor | None, ...]
@@ -45,12 +44,13 @@ class _Aggregate(torch.autograd.Function):
             gather(own, neighbors.itself(), "sum", joined[:, x.shape[1] :])
 
         if weight is not None:
-            z = project(joined, weight if own_weight is None else torch.cat([weight, own_weight]), relu)
+            z = joined @ (weight if own_weight is None else torch.cat([weight, own_weight]))
         elif own_weight is not None:
             z = torch.addmm(joined[:, : x.shape[1]], joined[:, x.shape[1] :], own_weight)
-            z = z.relu_() if relu else z
         else:
-            z = joined.relu() if relu else joined
+            z = joined
+        if relu:
+            z = z.relu() if z is joined else z.relu_()
         save(ctx, operands, joined, z if relu else None)
         return z
 
@@ -58,8 +58,9 @@ class _Aggregate(torch.autograd.Function):
     @backward_pass
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         operands, joined, z = restore(ctx)
-        found = upstream(grad, z, joined.shape[1] * (operands.weight is not None))
-        return *gradients(operands, ctx.wanted, joined, found), None
+        if z is not None:
+            grad = torch.ops.aten.threshold_backward(grad, z, 0)
+        return *gradients(operands, ctx.wanted, joined, grad), None
 
 
 def save(ctx: Any, operands: Aggregation, *more: Tensor | None) -> None:
@@ -89,32 +90,31 @@ def new_sums(operands: Aggregation, wanted: Wanted) -> tuple[Tensor | None, Tens
     return of_x, torch.zeros_like(own, dtype=torch.float32) if wanted.own and own is not None else None
 
 
-def gradients(operands: Aggregation, wanted: Wanted, joined: Tensor, found: Upstream) -> Gradients:
-    """From the gradient of z."""
-    (x, neighbors, reduce, weight, own, own_weight), grad = operands, found.grad
+def gradients(operands: Aggregation, wanted: Wanted, joined: Tensor, grad: Tensor) -> Gradients:
+    """From `grad` [R, D], the gradient of z."""
+    x, neighbors, reduce, weight, own, own_weight = operands
     of_x, of_own = new_sums(operands, wanted)
     if of_x is not None:
-        of_aggregate = grad if weight is None else project(grad, weight.T)
-        scatter_add(of_aggregate, x, neighbors, reduce, joined[:, : x.shape[1]], of_x)
-    if of_own is not None and own is not None and own_weight is not None:
         scatter_add(
-            project(grad, own_weight.T), own, neighbors.itself(), "sum", joined[:, x.shape[1] :], of_own
+            grad if weight is None else grad @ weight.T, x, neighbors, reduce, joined[:, : x.shape[1]], of_x
         )
-    return with_weights(operands, wanted, joined, found, of_x, of_own)
+    if of_own is not None and own is not None and own_weight is not None:
+        scatter_add(grad @ own_weight.T, own, neighbors.itself(), "sum", joined[:, x.shape[1] :], of_own)
+    return with_weights(operands, wanted, joined, grad, of_x, of_own)
 
 
 def with_weights(
     operands: Aggregation,
     wanted: Wanted,
     joined: Tensor,
-    found: Upstream,
+    grad: Tensor,
     of_x: Tensor | None,
     of_own: Tensor | None,
 ) -> Gradients:
     """The finished sums, and the gradients of the two weights. Autograd rounds each to its input's type."""
     of_weight = of_own_weight = None
     if wanted.weight or wanted.own_weight:
-        both, width = weight_gradient(joined, found), operands.x.shape[1]
+        both, width = joined.T @ grad, operands.x.shape[1]
         of_weight, of_own_weight = (
             both[:width] if wanted.weight else None,
             both[width:] if wanted.own_weight else None,

@@ -21,7 +21,6 @@ from ocgnn_scale.kernels.gpu.aggregation import (
 )
 from ocgnn_scale.kernels.gpu.gather import shortened
 from ocgnn_scale.kernels.gpu.launch import arrays, blocks, launch, tile
-from ocgnn_scale.kernels.gpu.products import Upstream
 from ocgnn_scale.kernels.gpu.rows import load_rows, reduce_rows, row_tile, store_rows
 from ocgnn_scale.kernels.neighbors import Aggregation
 
@@ -89,7 +88,7 @@ def forward(operands: Aggregation, center: Tensor) -> Tensor:
 def backward(operands: Aggregation, center: Tensor, grad: Tensor, wanted: Wanted) -> tuple[Gradients, Tensor]:
     joined, of_z = new_joined(operands), center.new_empty((len(grad), operands.width))
     _run(_short(operands), center, of_z, grad, joined)
-    return gradients(operands, wanted, joined, Upstream(of_z)), of_z
+    return gradients(operands, wanted, joined, of_z), of_z
 
 
 def _short(operands: Aggregation) -> Aggregation:

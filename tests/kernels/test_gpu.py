@@ -8,7 +8,7 @@ from ocgnn_scale.kernels.parity import random_rows, random_values, with_factors
 from tests.kernels.test_aggregation import SOURCES, arguments, attention, hub, sampled
 
 pytest.importorskip("triton")
-from ocgnn_scale.kernels.gpu import distance, pieces, products
+from ocgnn_scale.kernels.gpu import distance, pieces
 
 gpu_back_ends = pytest.mark.parametrize(
     "backend",
@@ -78,28 +78,3 @@ def test_where_triton_cannot_compile_the_fused_op_the_distance_comes_from_the_la
     monkeypatch.setattr(distance, "_distance", None)
     for rows in (sampled(), hub(300)):
         backend.assert_matches("aggregate_distance", *arguments("aggregate_distance", rows))
-
-
-@gpu_back_ends
-@pytest.mark.parametrize("relu", [False, True])
-@pytest.mark.parametrize(("width", "out"), [(5, 3), (70, 130)])
-def test_products_on_the_tensor_cores_keep_the_precision_of_fp32(backend, width, out, relu, monkeypatch):
-    monkeypatch.setattr(products, "is_large", lambda rows, weights: True)
-    monkeypatch.setattr(products, "SHARES", 2)
-    rows = random_rows([1, 2] * 70, 150)
-    operands, _ = arguments("aggregate", rows, width=width, out=out)
-    backend.assert_matches("aggregate", operands, relu)
-
-
-@gpu_back_ends
-def test_a_weights_gradient_reads_only_the_tiles_of_rows_that_have_a_gradient(backend, monkeypatch):
-    monkeypatch.setattr(products, "is_large", lambda rows, weights: True)
-    monkeypatch.setattr(products, "SHARES", 2)
-    size = 6 * products.ROWS + 5
-    x, grad = (random_values(size, width, seed=width).detach().to(backend.device) for width in (7, 9))
-    is_live = torch.tensor([0, 1, 0, 0, 1, 0, 1], device=backend.device).repeat_interleave(products.ROWS)
-    grad = grad * is_live[:size, None]
-    poisoned = x.masked_fill(is_live[:size, None] == 0, torch.nan)
-    found = products.weight_gradient(poisoned, products.upstream(grad, None, 7))
-    torch.testing.assert_close(found.double(), x.double().T @ grad.double(), rtol=1e-5, atol=1e-5)
-    assert not products.weight_gradient(poisoned, products.upstream(0 * grad, None, 7)).any()
