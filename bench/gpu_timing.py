@@ -25,6 +25,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from bench.pyg_support import adapt_pyg
 from ocgnn_scale import Graph, kernels, load_dataset
 from ocgnn_scale.datasets.protocol import Roles
 from ocgnn_scale.engine import Split
@@ -169,6 +170,7 @@ def pyg_epoch(build: Callable[[Settings], Step], settings: Settings, layout: str
 
     PyG samples only on the host, through optional packages. So it is given our sampler, which flatters it.
     """
+    adapt_pyg()
     from torch_geometric.nn import SAGEConv
 
     ours = build(settings)

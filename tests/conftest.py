@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.pyg_support import adapt_pyg
+from bench.pyg_support import adapt_pyg
 
 adapt_pyg()
 

@@ -184,7 +184,10 @@ def test_it_runs_on_every_benchmark_graph(run, shared_data, recipe):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
-def test_two_hundred_thousand_nodes_are_fitted_and_scored_within_one_gib(tmp_path):
+def test_two_hundred_thousand_nodes_are_fitted_and_scored_within_640_mib_beyond_torch(tmp_path):
+    """torch's own libraries take a few hundred MiB of the cap, depending on the build."""
+    status = finish(start(sys.executable, "-c", "import torch; print(open('/proc/self/status').read())")).out
+    cap = (int(status.split("VmData:")[1].split()[0]) << 10) + (640 << 20)
     job = [
         "train",
         "--dataset",
@@ -196,5 +199,5 @@ def test_two_hundred_thousand_nodes_are_fitted_and_scored_within_one_gib(tmp_pat
         "--out",
         tmp_path,
     ]
-    finish(start(*COMMAND, *job, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)))
+    finish(start(*COMMAND, *job, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))))
     assert len(read_scores(tmp_path / "scores.csv")) == 200_000
