@@ -13,6 +13,7 @@ from ocgnn_scale.engine import Nodes
 from ocgnn_scale.errors import InputError
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.settings import COUNT, checked
+from ocgnn_scale.system.memory import row_chunks
 
 
 def checked_top(top: Any, false_alarm_rate: float | None) -> int | None:
@@ -45,11 +46,14 @@ def locate_excluded(graph: Graph, exclude: Any) -> Nodes:
 
 def highest(scores: NDArray[Any], top: int, allowed: NDArray[np.bool_]) -> Nodes:
     """The `top` allowed rows with the highest scores, highest first. Of equal scores the earlier row wins."""
-    rows = np.flatnonzero(allowed)
-    if top < len(rows):
-        values = scores[rows]
-        rows = rows[values >= np.partition(values, -top)[-top]]
-    return rows[np.argsort(-scores[rows], kind="stable")[:top]]
+    rows = np.empty(0, np.int64)
+    for part in row_chunks(len(allowed), 8):  # of many millions of edges, half may be allowed
+        rows = np.concatenate([rows, part.start + np.flatnonzero(allowed[part])])
+        if top < len(rows):
+            values = scores[rows]
+            rows = rows[values >= np.partition(values, -top)[-top]]
+        rows = rows[np.argsort(-scores[rows], kind="stable")[:top]]
+    return rows
 
 
 def within_budget(columns: Columns, nodes: Nodes | None, top: int | None, excluded: Nodes) -> Columns:

@@ -7,6 +7,7 @@ import pytest
 
 from ocgnn_scale import OCGNN, InputError, load_tables
 from ocgnn_scale.decision.budget import highest
+from ocgnn_scale.system import memory
 from tests.commands import run_here
 
 IDS = ["=1+1", "007", 'a,"b"', *(f"n{number}" for number in range(57))]
@@ -42,7 +43,9 @@ def ranked(trained):
     return graph.names(np.argsort(-detector.decision_scores_, kind="stable")).tolist()
 
 
-def test_of_equal_scores_the_earlier_row_wins():
+@pytest.mark.parametrize("chunk_bytes", [56, 1 << 20])
+def test_of_equal_scores_the_earlier_row_wins(monkeypatch, chunk_bytes):
+    monkeypatch.setattr(memory, "CHUNK_BYTES", chunk_bytes)
     rng = np.random.default_rng(0)
     for top in range(1, 32):
         scores, allowed = rng.integers(4, size=30).astype(np.float32), rng.random(30) < 0.8
