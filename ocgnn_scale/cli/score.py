@@ -110,13 +110,15 @@ def score(
         verdicts = _verdicts(Known(anomalies=anomalies, dismissed=dismissed), graph, source)
         if not anomalies and (report or (top and not exclude)):
             _mention_cases(model.run)
+        named = {name: graph.names(positions) for name, positions in verdicts.items()}
         columns = detector.score_table(
             graph,
             ids,
             false_alarm_rate=false_alarm_rate,
             top=top,
             exclude=graph.names(excluded),
-            **{name: graph.names(positions) for name, positions in verdicts.items()},
+            anomalies=named.get("anomalies"),
+            dismissed=named.get("dismissed"),
             since=since,
             report=report,
             ranks=ranks,

@@ -259,7 +259,8 @@ class Activity:
             count = "1 other" if len(others) == 1 else "2 others"
             return f"{sent}only {count} in {self.calendar.length(span)}, of {amounts}"
         rate = f"usually {sends}{self.calendar.rate(len(others), span)}"
-        return rate if side.typical is None else f"{rate}, of about {figure(np.median(side.amounts[others]))}"
+        median = float(np.median(side.amounts[others]))
+        return rate if side.typical is None else f"{rate}, of about {figure(median)}"
 
     def _whom(self, side: Side, part: slice) -> str:
         partners, kind = np.unique(side.partners[part]), side.partner_type
@@ -271,7 +272,7 @@ class Activity:
 
     def _total(self, side: Side, part: slice) -> str:
         assert side.events.amount is not None
-        name, value = side.events.amount.name, side.amounts[part].sum()
+        name, value = side.events.amount.name, float(side.amounts[part].sum())
         # With its cents, a small sum is not taken for a count, as in "7 purchases, 14 in all".
         total = f"{value:.2f}" if 1 <= value < 100 else figure(value)
         return total if name.lower() in ("amount", "value") else f"{total} ({name})"

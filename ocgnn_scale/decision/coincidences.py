@@ -161,7 +161,7 @@ def _are_regular(events: Events, ends: _Ends, size: int, chosen: Indices) -> NDA
 
 
 def _sizes(amounts: Floats) -> NDArray[np.float32]:
-    return np.nan_to_num(np.abs(amounts).clip(max=1e38)).astype(np.float32)
+    return np.asarray(np.nan_to_num(np.abs(amounts).clip(max=1e38)), np.float32)
 
 
 def _likeness(events: Events, first: NDArray[np.float32], second: NDArray[np.float32]) -> Floats:

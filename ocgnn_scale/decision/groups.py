@@ -65,7 +65,7 @@ def with_groups(
     graph: Graph, columns: Columns, nodes: Indices | None = None, earlier: Indices | None = None
 ) -> tuple[Columns, Groups]:
     """The results at `nodes`, or at all, with "group" as their last column. `earlier` are not flagged."""
-    alerts = highest(columns["score"], MOST_GROUPED, columns["flagged"])
+    alerts: Indices = highest(columns["score"], MOST_GROUPED, columns["flagged"])
     if nodes is not None:  # which may have repeats
         alerts = nodes[alerts[np.sort(np.unique(nodes[alerts], return_index=True)[1])]]
     elif earlier is not None:

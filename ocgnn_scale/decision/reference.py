@@ -76,7 +76,7 @@ class Reference(Fitted):
         nodes = _sample(graph, graph.num_nodes, _SAMPLED)
         # Many dormant accounts, which never change, would make drift in the others look like a wave.
         linked = _linked(graph, nodes)
-        self.linked_only = torch.tensor(bool(linked.mean() < 0.8 and _enough(linked.sum(), len(nodes))))
+        self.linked_only = torch.tensor(bool(linked.mean() < 0.8 and _enough(int(linked.sum()), len(nodes))))
         nodes = nodes[linked] if self.linked_only else nodes
         held_out = no_nodes() if held_out is None else _sample(graph, held_out, _HELD_OUT)
         values = column_values(graph, nodes)
@@ -104,7 +104,7 @@ class Reference(Fitted):
         present = nodes >= 0
         if self.linked_only:
             present[present] = _linked(graph, nodes[present])
-        if _enough(present.sum(), len(scores)):
+        if _enough(int(present.sum()), len(scores)):
             values = column_values(graph, nodes[present])
             unchanged = (_checksums(values) == self.checksums.numpy()[present]).mean() >= _UNCHANGED
             if unchanged and not graph.other_types:  # whose nodes the checksums do not cover

@@ -90,7 +90,7 @@ class Units:
         own = Encoding.from_json(encoding).node_fields if encoding else []
         self.ages = {f"days since {one.name}": one for one in own if one.kind == "date"}
         """For each feature that is the age of one of a node's own dates, that column."""
-        saved = SavedEncodings.from_json(signature.encoding) if encoding else None
+        saved = SavedEncodings.from_json(signature.encoding) if encoding and signature.encoding else None
         for (source, name, target), relation in saved.relations.items() if saved else ():
             out, into = side_name(name, target, True), side_name(name, source, False)
             self._sides[out] = _side(name, *((" sent", "recipient") if source == target else ("", target)))

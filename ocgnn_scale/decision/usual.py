@@ -67,7 +67,7 @@ class Usual:
                 known = self.quantiles[:, column]
                 usual = float(known[waves.MEDIAN])
                 is_rare, is_high = (
-                    min(np.mean(known >= value), np.mean(known <= value)) <= _RARE,
+                    bool(min(np.mean(known >= value), np.mean(known <= value)) <= _RARE),
                     value > usual,
                 )
             name, value = self.units.name(column), self.units.value(column, value)

@@ -113,21 +113,12 @@ def draw(
         line = line if len(line) > 1 else curve
         middle = 2 * line[len(line) // 2] - (line[0] + line[-1]) / 2
         path = "M{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}".format(*line[0], *middle, *line[-1])
-        arrows.append(
-            Arrow(
-                path,
-                head,
-                text,
-                *spot.round().tolist(),
-                round(size[0] + 2),
-                round(width, 1),
-                _style(bundle),
-            )
-        )
-    boxes = [
-        Box(*centres[end].round().tolist(), round(2 * halves[end][0]), labels[end], captions.get(end, 0))
-        for end in order
-    ]
+        x, y = spot.round().tolist()
+        arrows.append(Arrow(path, head, text, x, y, round(size[0] + 2), round(width, 1), _style(bundle)))
+    boxes = []
+    for end in order:
+        x, y = centres[end].round().tolist()
+        boxes.append(Box(x, y, round(2 * halves[end][0]), labels[end], captions.get(end, 0)))
     heights = [*(box.y + 12 * box.caption_side for box in boxes), *(box.y for box in boxes), *lowest]
     return Flow(boxes, arrows, round(min(heights)) - 18, round(max(heights) - min(heights)) + 38)
 
