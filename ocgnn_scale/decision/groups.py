@@ -12,6 +12,7 @@ from ocgnn_scale.decision.heads import Columns
 from ocgnn_scale.decision.links import CHANCE, Floats, Indices, Links, places_of, structural_links
 from ocgnn_scale.graph import Graph
 from ocgnn_scale.graph.edge_graph import EdgeGraph
+from ocgnn_scale.system.memory import allocate
 
 MOST_GROUPED = 20_000
 """Of more alerts than this, the lowest are in no group. It bounds the work, whatever share is flagged."""
@@ -41,7 +42,7 @@ class Groups:
 
     def column(self, num_nodes: int) -> NDArray[np.int32]:
         """[nodes] each alert's group, and 0 for every other node."""
-        column = np.zeros(num_nodes, np.int32)
+        column = allocate(num_nodes, np.int32)
         column[self.alerts] = self.numbers
         return column
 
