@@ -73,13 +73,24 @@ def allocate(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < 1 << 16:
         return np.zeros(shape, dtype)
-    if _pool.live_bytes + size > budget():
+    if _pool.live_bytes + size > budget() or _crowds_ulimit(size):
         with tempfile.TemporaryFile() as file:
             reserve(file, size)
             return map_file(file, shape, dtype)
     pages, zeros = _pool.take(size, reuse=capacity() == physical())  # spare regions count against a ulimit
     prefer_huge_pages(pages)
     return np.ndarray(shape, dtype, buffer=zeros)
+
+
+def _crowds_ulimit(size: int) -> bool:
+    """Whether a large array would take the process beyond half of a `ulimit -d`. Libraries count against
+    that limit too, and the other half is needed for temporaries, which cannot go to a file."""
+    limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
+    if limit == resource.RLIM_INFINITY or size < CHUNK_BYTES:
+        return False
+    with suppress(OSError):  # only Linux has /proc
+        return int(Path("/proc/self/statm").read_text().split()[5]) * mmap.PAGESIZE + size > limit // 2
+    return False
 
 
 def reserve(file: IO[bytes], size: int) -> None:
