@@ -5,6 +5,7 @@ The model is fitted on a bounded sample of the edges, by the same `Training` as 
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from ocgnn_scale.graph.sets import among
 from ocgnn_scale.model import Model
 from ocgnn_scale.ranks import SOLO, Ranks
 from ocgnn_scale.settings import Settings
+from ocgnn_scale.system import memory
 
 _UNLABELLED = 2 * SAMPLE
 _TESTED = 0.2  # the latest share of the confirmed cases, where every label is trained on
@@ -108,7 +110,9 @@ class EdgeTraining(Training):
 def for_edges(graph: EdgeGraph, protocol: Protocol) -> Protocol:
     """Where every label is trained on, test on the latest. Edges close in time resemble each other, so
     folds drawn at random would flatter the model."""
-    roles, protocol = protocol.roles, replace(protocol, rule=of_edges(protocol.rule))
+    # Where most edges have labels, these lists are among the largest arrays of a run.
+    roles = replace(protocol.roles, **{name: _spillable(one) for name, one in _lists(protocol.roles).items()})
+    protocol = replace(protocol, rule=of_edges(protocol.rule), roles=roles)
     if not protocol.out_of_fold:
         return protocol
     test = np.empty(0, np.int64)
@@ -142,6 +146,13 @@ def _spare_normals(roles: Roles, sampled: Nodes, seed: int) -> Nodes:
     normals = roles.validation if len(roles.validation) else roles.normals
     some = sample(normals, np.random.default_rng([seed, _STREAM, 1]), _MOST_SPARE)
     return some[~among(some, np.sort(sampled))]
+
+
+def _spillable(edges: Nodes) -> Any:
+    """A copy that counts against the budget of memory, and so may lie in a file."""
+    copy = memory.allocate(len(edges), edges.dtype)
+    copy[:] = edges
+    return copy
 
 
 def _lists(roles: Roles) -> dict[str, Nodes]:
