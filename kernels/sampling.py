@@ -110,7 +110,7 @@ def dropout(x: Tensor, nodes: Tensor, rate: float, key: int | Tensor, stream: in
     drop: Callable[..., Tensor] = kernel("dropout", x)
     if not needs_gradient(x):
         return drop(x.contiguous(), *arguments)
-    result: Tensor = _Dropout.apply(x, drop, arguments)  # type: ignore[no-untyped-call]
+    result: Tensor = _Dropout.apply(x, drop, arguments)
     return result
 
 

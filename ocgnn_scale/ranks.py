@@ -203,13 +203,16 @@ def _with_machines(ranks: Ranks, first_ranks: list[int]) -> Ranks:
     with _batch_scheduling():
         group = dist.new_group(first_ranks, timeout=_HOST_TIMEOUT)
     machines = tuple(map(range, first_ranks, [*first_ranks[1:], ranks.size]))
-    return replace(ranks, machines=machines, machine_group=group if ranks.local_rank == 0 else None)
+    return replace(
+        ranks, machines=machines, machine_group=group if isinstance(group, dist.ProcessGroup) else None
+    )
 
 
 def new_gpu_group(device: torch.device) -> dist.ProcessGroup:
     """An NCCL group of all ranks, each on its own `device`."""
     torch.cuda.set_device(device)
-    group: dist.ProcessGroup = dist.new_group(backend="nccl", timeout=_GPU_TIMEOUT)
+    group = dist.new_group(backend="nccl", timeout=_GPU_TIMEOUT)
+    assert isinstance(group, dist.ProcessGroup)  # only a rank outside a group gets a placeholder
     return group
 
 

@@ -133,7 +133,8 @@ def _count_earlier(
 def _advance(edges: Array, start: int, count: int, found: int, step: int, before: int) -> int:
     """`found + step`, or all `count` if that is less, where so many entries are before the time."""
     more = min(found + step, count)
-    return found + ((more - found) & -_int64(peek(edges, start + more - 1) < before))
+    mask: int = -_int64(peek(edges, start + more - 1) < before)
+    return found + ((more - found) & mask)
 
 
 @compiled_leaf

@@ -36,7 +36,7 @@ def inner[Function: Callable[..., Any]](function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """In a compiled loop, start to load array[index] into the cache. An index past the end does no harm."""
 
