@@ -126,7 +126,8 @@ def for_edges(graph: EdgeGraph, protocol: Protocol) -> Protocol:
 
 def start_of_test(graph: EdgeGraph, cases: Nodes) -> float:
     """The moment from which the latest fifth of the cases come."""
-    return float(graph.ranked.times[np.quantile(graph.places(cases), 1 - _TESTED, method="higher")])
+    place = int(np.quantile(graph.places(cases), 1 - _TESTED, method="higher"))
+    return float(graph.ranked.times[place])
 
 
 def bounded_test(edges: Nodes) -> Nodes:
@@ -135,7 +136,7 @@ def bounded_test(edges: Nodes) -> Nodes:
 
 def known_before(graph: EdgeGraph, roles: Roles, moment: float) -> Roles:
     """What the roles say of the edges before a moment."""
-    parts = {name: graph.split_at(edges, moment)[0] for name, edges in _lists(roles).items()}
+    parts: dict[str, Any] = {name: graph.split_at(edges, moment)[0] for name, edges in _lists(roles).items()}
     return Roles(**{name: edges for name, edges in parts.items() if len(edges)})
 
 

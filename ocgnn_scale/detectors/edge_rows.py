@@ -39,7 +39,7 @@ class EdgeHypersphere(Hypersphere):
 class LoneHypersphere(EdgeHypersphere):
     """Where nothing is known there is no evidence, and no discriminant to judge the network by."""
 
-    judged_by = None  # type: ignore[assignment]
+    judged_by = None
 
 
 class _PlainGaussian(Gaussian):

@@ -72,8 +72,8 @@ class EdgeGraph(Graph):
 
     def places(self, positions: Any) -> Positions:
         """Where these edges are in `ranked`."""
-        positions = np.asarray(positions, np.int64)
-        return positions if self.order is None else self.order[positions]
+        chosen: Positions = np.asarray(positions, np.int64)
+        return chosen if self.order is None else self.order[chosen]
 
     def positions(self, places: Positions) -> Positions:
         """The inverse of `places`."""
@@ -145,8 +145,8 @@ class EdgeGraph(Graph):
         """The ids of these positions: the table's own, or else the numbers of their rows."""
         if self.ids is not None:
             return super().names(positions)
-        positions = np.asarray(positions, np.int64)
-        return positions if self._rows is None else self._rows[positions]
+        chosen: Positions = np.asarray(positions, np.int64)
+        return chosen if self._rows is None else self._rows[chosen]
 
     def describe(self) -> str:
         first, last = (format_moment(time, self.ranked.in_steps) for time in self.ranked.times[[0, -1]])

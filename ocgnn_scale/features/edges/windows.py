@@ -77,7 +77,7 @@ class KeyWindow:
     def __init__(self, times: Array, keys: Array, size: int, length: float, values: Array | None) -> None:
         """`keys` are below `size`. Sums of `values` must be exact, as those of multiples of 2⁻¹⁰ are."""
         values = np.empty(0, np.float32) if values is None else values
-        self.edges = tuple(map(read_only, (times, keys, values)))
+        self.edges = read_only(times), read_only(keys), read_only(values)
         self.tallies, self.length = memory.allocate((size, 4), np.float64), float(length)
         self.ends = np.zeros(2, np.int64)
 
