@@ -48,7 +48,7 @@ def main() -> None:
     if options.list:
         print("\n".join(f"{row.name:<24}{row.title}" for row in rows))
         return
-    for name in environments.CONDA:
+    for name in ("pyg", "dgl"):
         environments.python(name)
     for graph in {"check", "arxiv", *(row.graph for row in rows if row.graph)}:
         graphs.table_files(options.quick) if graph == "tables" else graphs.store(graph, options.quick)
