@@ -11,6 +11,8 @@ from torch import Tensor
 
 from ocgnn_scale.engine import Fitted, Nodes
 from ocgnn_scale.errors import InputError
+from ocgnn_scale.system.memory import row_chunks
+from ocgnn_scale.system.threads import in_threads
 
 DEFAULT_RATE = 0.05
 
@@ -40,8 +42,14 @@ class Conformal:
         return float(self.scores[-min(rank, len(self.scores))])
 
     def p_values(self, scores: NDArray[Any]) -> NDArray[np.float64]:
-        at_least = len(self.scores) - self.scores.searchsorted(scores, "left")
-        return (1 + at_least) / (1 + len(self.scores))
+        found = np.empty(len(scores))
+
+        def fill(rows: slice) -> None:
+            at_least = len(self.scores) - self.scores.searchsorted(scores[rows], "left")
+            found[rows] = (1 + at_least) / (1 + len(self.scores))
+
+        list(in_threads(fill, row_chunks(len(scores), 64)))
+        return found
 
     def describe(self, rate: float) -> str:
         count = len(self.scores)
