@@ -200,6 +200,11 @@ class Training:
             present.compute(*(one.name for one in detectors if not isinstance(one, LearnedDetector)))
             run.compute(model.head.name)
             run = present
+        if run.is_crowded(
+            *model.network.gathers
+        ):  # weigh first, so that no detector without weight makes a pass
+            with run.computing():
+                run.fit(model.head)
         run.compute(model.head.name)
         for operator in model.all_operators():
             if operator.labels:  # explanations read these, even where no score does

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from ocgnn_scale import OCGNN
-from ocgnn_scale.engine import Executor
+from ocgnn_scale.detectors.forest import Forest
+from ocgnn_scale.engine import Executor, passes
 from ocgnn_scale.features.neighbors import TwoHops
 from ocgnn_scale.settings import Settings
 from ocgnn_scale.system import memory
@@ -53,6 +54,23 @@ def test_training_samples_a_first_hop_that_does_not_fit_in_memory(monkeypatch, g
     monkeypatch.setattr(memory, "stays_in_memory", lambda size: False)
     assert losses(fanout=(2, 2)) == pytest.approx(sampled, rel=1e-4)
     assert held != pytest.approx(sampled, rel=1e-4)
+
+
+def test_a_crowded_fit_computes_no_first_hop_for_a_forest_without_trees(monkeypatch):
+    graph, filled, fill = random_graph(), [], passes.fill
+    monkeypatch.setattr(Forest, "_is_needless", lambda self, run: True)
+    monkeypatch.setattr(passes, "fill", lambda *given: filled.append(given[1]) or fill(*given))
+
+    def scores_and_passes():
+        filled.clear()
+        fitted = OCGNN(steps=5, precompute="off", device="cpu").fit(graph, np.arange(30))
+        return fitted.decision_scores_, sum("mean of x" in description for description in filled)
+
+    expected, roomy = scores_and_passes()
+    monkeypatch.setattr(memory, "stays_in_memory", lambda size: False)
+    found, crowded = scores_and_passes()
+    assert (roomy, crowded) == (1, 0)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_a_large_array_that_is_gone_gives_its_pages_to_the_next_as_zeros():

@@ -55,21 +55,22 @@ class TwoHops(Operator):
 
     def at(self, run: Executor, nodes: Nodes) -> Tensor:
         """Its rows at some nodes, on the host. The first hop is shared with a network that takes it."""
-        if run.hold_if_room(self.first_hop.name):
+        if not run.is_crowded(self.source):
+            run.compute(self.first_hop.name)
             return run.rows(self.name, nodes)
         with run.computing():
             parts = (nodes[first : first + _NODES] for first in range(0, max(len(nodes), 1), _NODES))
             return torch.cat([self._from_the_source(run.at(part)).cpu() for part in parts])
 
     def _from_the_source(self, chunk: Chunk) -> Tensor:
-        """`forward` where the first hop is not held. It is computed at the rows' neighbours alone."""
+        """`forward` from the source alone. The first hop is computed at the rows and their neighbours."""
         sources, block = kernels.relabel(chunk.neighbors)
-        shape, name = (len(sources), chunk[self.source].shape[1]), self.first_hop.name
         around = passes.map_rows(
             SOLO,
             "First hop",
-            shape,
-            lambda rows: Chunk(chunk.run, sources[rows].long())[name],
+            (len(sources), chunk[self.source].shape[1]),
+            lambda rows: self.first_hop(Chunk(chunk.run, sources[rows].long())),
             device=sources.device,
         )
-        return torch.cat([chunk[self.source], chunk[name], kernels.aggregate(around, block)], 1)
+        own = self.first_hop(chunk).float()
+        return torch.cat([chunk[self.source], own, kernels.aggregate(around, block)], 1)
