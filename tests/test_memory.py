@@ -73,6 +73,15 @@ def test_a_crowded_fit_computes_no_first_hop_for_a_forest_without_trees(monkeypa
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+def test_results_are_the_same_in_chunks_that_spill(monkeypatch):
+    fitted = OCGNN(steps=5, device="cpu").fit(random_graph(), np.arange(30)).model_
+    values = torch.rand(20_000, len(fitted.head.detectors), generator=torch.Generator().manual_seed(0))
+    expected = fitted.results(values)
+    monkeypatch.setattr(memory, "CHUNK_BYTES", 1 << 16)
+    monkeypatch.setenv("OCGNN_MEMORY_GIB", "0")
+    np.testing.assert_equal(fitted.results(values), expected)
+
+
 def test_a_large_array_that_is_gone_gives_its_pages_to_the_next_as_zeros():
     pool, size = Pool(), 9 << 20
     pages, first = pool.take(size, reuse=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ocgnn_scale.engine import Fitted, Nodes
 from ocgnn_scale.errors import InputError
-from ocgnn_scale.system.memory import row_chunks
+from ocgnn_scale.system.memory import allocate, row_chunks
 from ocgnn_scale.system.threads import in_threads
 
 DEFAULT_RATE = 0.05
@@ -42,7 +42,7 @@ class Conformal:
         return float(self.scores[-min(rank, len(self.scores))])
 
     def p_values(self, scores: NDArray[Any]) -> NDArray[np.float64]:
-        found = np.empty(len(scores))
+        found = allocate(len(scores), np.float64)
 
         def fill(rows: slice) -> None:
             at_least = len(self.scores) - self.scores.searchsorted(scores[rows], "left")

@@ -15,6 +15,7 @@ from ocgnn_scale.decision.tail_scale import TailScale
 from ocgnn_scale.decision.weighting import evidence, weigh
 from ocgnn_scale.detectors.detector import Detector
 from ocgnn_scale.engine import Chunk, Executor, Nodes
+from ocgnn_scale.system.memory import allocate, row_chunks
 
 _NOTABLE = math.log(5)  # a detector is worth a sentence where under a fifth of the normals reach its value
 _NEGLIGIBLE = 0.01  # a costly detector with less weight gets none, and so needs no pass
@@ -82,6 +83,13 @@ class WeightedSum(Head):
             return self._column(self._terms(values, self._judges(run)), run.at(nodes))
 
     def table(self, values: Tensor) -> Columns:
+        parts = list(row_chunks(len(values), 4 * len(self.detectors)))
+        if len(parts) > 1:  # the columns of a large graph may have to spill
+            columns = {name: allocate(len(values), np.float32) for name in self.table(values[:1])}
+            for rows in parts:
+                for name, found in self.table(values[rows]).items():
+                    columns[name][rows] = found
+            return columns
         terms = values.numpy().T
         score = sum(terms[1:], terms[0])  # term by term, so that it does not depend on the other rows
         total = np.maximum(score, 1e-30)
