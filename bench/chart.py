@@ -94,10 +94,13 @@ def _machine(run: dict[str, Any]) -> str:
 
 
 def _provenance(runs: Iterable[dict[str, Any]]) -> Iterator[str]:
+    libraries: dict[str, list[str]] = {}
     for run in runs:
         yield f"- {_machine(run)}, {run['began'][:10]}"
         for environment, versions in run["libraries"].items():
-            yield f"- {environment}: {', '.join(f'{name} {number}' for name, number in versions.items())}"
+            libraries.setdefault(environment, []).extend(map(" ".join, versions.items()))
+    for environment, names in libraries.items():
+        yield f"- {environment}: {', '.join(dict.fromkeys(names))}"
 
 
 def main() -> None:
