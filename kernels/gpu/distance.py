@@ -119,6 +119,8 @@ def _run(
         ROWS=ROWS,
         INNER=INNER,
         COLUMNS=tile(operands.width)[1],
+        # With no bound, ptxas spills a sum's registers to fit more programs. With one, it spills a maximum's.
+        maxnreg=None if reduce == "max" else 255,
     )
 
 

@@ -31,7 +31,7 @@ def run(*command, **options):
 @pytest.mark.slow
 @needs_triton
 @pytest.mark.parametrize("generation", ["80", "90"])
-def test_every_triton_kernel_compiles_with_its_tiles_in_registers_and_no_tf32(generation, tmp_path):
+def test_every_triton_kernel_compiles_without_spills_or_tf32(generation, tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     log = run(sys.executable, "-m", "tests.kernels.offline_compile", generation, env=environment, cwd=ROOT)
     binaries = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
@@ -39,8 +39,7 @@ def test_every_triton_kernel_compiles_with_its_tiles_in_registers_and_no_tf32(ge
     sources = "".join(path.read_text() for path in (ROOT / "kernels" / "gpu").glob("*.py"))
     launched = re.findall(r"@triton\.jit\(.*\)\ndef (\w+)", sources)  # inner functions take no options
     assert {binary["name"] for binary in binaries} == set(launched)
-    # The assembler may spill a register or two to reach a count that fits more programs on a multiprocessor.
-    assert [binary for binary in binaries if binary["stack"] > 8 or binary["tf32"]] == []
+    assert [binary for binary in binaries if binary["stack"] or binary["tf32"]] == []
     assert max(binary["shared"] for binary in binaries) <= 99 * 1024  # the least since sm_80
     assert all(binary["wide_loads"] for binary in binaries if binary.get("WIDTH") in (100, 256))
 
