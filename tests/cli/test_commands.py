@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 import typer
 from sklearn.metrics import average_precision_score, precision_score, recall_score, roc_auc_score
 from torch.distributed.run import get_args_parser
@@ -184,10 +185,15 @@ def test_it_runs_on_every_benchmark_graph(run, shared_data, recipe):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
-def test_two_hundred_thousand_nodes_are_fitted_and_scored_within_640_mib_beyond_torch(tmp_path):
-    """torch's own libraries take a few hundred MiB of the cap, depending on the build."""
-    status = finish(start(sys.executable, "-c", "import torch; print(open('/proc/self/status').read())")).out
-    cap = (int(status.split("VmData:")[1].split()[0]) << 10) + (640 << 20)
+@pytest.mark.parametrize("beyond_torch", [False, True], ids=["one_gib", "640_mib_beyond_torch"])
+def test_two_hundred_thousand_nodes_are_fitted_and_scored_within_a_cap(tmp_path, request, beyond_torch):
+    cap = 1 << 30
+    if beyond_torch:
+        status = finish(start(sys.executable, "-c", "import torch; print(open('/proc/self/status').read())"))
+        cap = (int(status.out.split("VmData:")[1].split()[0]) << 10) + (640 << 20)
+    elif torch.version.cuda:  # `.ci/pyg` runs this case on a CPU build
+        reason = "importing a CUDA build of torch takes 690 MiB of the cap"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     job = [
         "train",
         "--dataset",
