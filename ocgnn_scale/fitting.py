@@ -200,9 +200,8 @@ class Training:
             present.compute(*(one.name for one in detectors if not isinstance(one, LearnedDetector)))
             run.compute(model.head.name)
             run = present
-        if run.is_crowded(
-            *model.network.gathers
-        ):  # weigh first, so that no detector without weight makes a pass
+        if not run.has_room_for_first_hop(*model.network.gathers):
+            # With the weights known, the first hop is not computed for a forest that gets none.
             with run.computing():
                 run.fit(model.head)
         run.compute(model.head.name)

@@ -90,22 +90,22 @@ class Executor:
                 self._free(names)
 
     def hold_if_room(self, *names: str) -> bool:
-        """Hold columns that only save work, unless their sources are crowded. Say whether they are held."""
+        """Hold columns that only save work, if they fit beside their sources. Say whether they are held."""
         if missing := [self.operators[name] for name in names if name not in self.columns]:
             sources = sorted({name for operator in missing for name in operator.gathers})
             self.compute(*sources, *(name for name in names if name in self.columns))
-            if self.is_crowded(*sources):
+            if not self.has_room_for_first_hop(*sources):
                 return False
         self.compute(*names)
         return True
 
-    def is_crowded(self, *names: str) -> bool:
-        """Whether these columns cannot stay in memory beside their first hop, which is about as large.
+    def has_room_for_first_hop(self, *names: str) -> bool:
+        """Whether these columns can stay in memory beside their first hop, which is about as large.
 
-        If both were read at random, each would push the other out, and every read would go to the disk.
+        Otherwise random reads of each would push the other out, and every read would go to the disk.
         """
         size = 2 * sum(self[name].nbytes for name in names)
-        return bool(self.ranks.sum(torch.tensor([int(not memory.stays_in_memory(size))])))
+        return not self.ranks.sum(torch.tensor([int(not memory.stays_in_memory(size))]))
 
     def rows(self, name: str, nodes: Nodes) -> Tensor:
         """Some rows of a column, on the host. One that is not held is computed for these rows alone."""

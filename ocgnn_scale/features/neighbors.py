@@ -55,7 +55,7 @@ class TwoHops(Operator):
 
     def at(self, run: Executor, nodes: Nodes) -> Tensor:
         """Its rows at some nodes, on the host. The first hop is shared with a network that takes it."""
-        if not run.is_crowded(self.source):
+        if run.has_room_for_first_hop(self.source):
             run.compute(self.first_hop.name)
             return run.rows(self.name, nodes)
         with run.computing():
